@@ -1,28 +1,26 @@
 //! Makes a draft's files into a snapshot over its base: delete files, manifests and a manifest list.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+mod families;
+mod summary;
+
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 use serde_json::{Map, Value as Json, json};
 
+use self::families::Manifests;
+use self::summary::summary;
 use super::document::{Document, Update};
-use super::draft::CARRIED;
-use super::entry::{ADDED, Entry};
-use super::manifests::{self, Template};
-use super::{Draft, deletions};
+use super::entry::Entry;
+use super::{Draft, deletions, manifests};
 use crate::error::{Error, Result};
-use crate::iceberg::contents::{self, Contents};
+use crate::iceberg::DataFile;
+use crate::iceberg::contents::Contents;
 use crate::iceberg::deletes::{self, Partition};
-use crate::iceberg::manifest::{Content, DELETED, ManifestFile};
+use crate::iceberg::manifest::{Content, ManifestFile};
 use crate::iceberg::memo::Key;
 use crate::iceberg::metadata::PartitionSpec;
-use crate::iceberg::{DataFile, damaged};
-use crate::source::Options;
-
-/// With this many small manifests of one kind, a commit merges them.
-const MERGE_AT_MANIFESTS: usize = 100;
-const MANIFEST_ENTRIES: usize = 20_000;
 
 /// A delete file is known by its path and, for a vector, its offset.
 type Identity = (Box<str>, Option<i64>);
@@ -53,15 +51,6 @@ pub struct Staging {
 struct Delta {
     added: Vec<(Arc<PartitionSpec>, Entry)>,
     removed: HashMap<Identity, Arc<DataFile>>,
-}
-
-/// The manifests of one spec that hold data files, or those that hold delete files.
-struct Family {
-    spec: Arc<PartitionSpec>,
-    added: Vec<Entry>,
-    /// Those that must be written again.
-    stale: Vec<ManifestFile>,
-    small: Vec<ManifestFile>,
 }
 
 impl Staging {
@@ -136,13 +125,7 @@ impl Staging {
         let sequence_number = document.number("last-sequence-number").unwrap_or(0) + 1;
         let summary = summary(draft, &delta);
         let mut files: Vec<_> = delta.added.iter().map(|(_, entry)| entry.path.clone()).collect();
-        let mut manifests = Manifests {
-            draft,
-            snapshot_id: self.snapshot_id,
-            sequence_number,
-            new: Vec::new(),
-            kept: Vec::new(),
-        };
+        let mut manifests = Manifests::new(draft, self.snapshot_id, sequence_number);
         manifests.write_all(document, delta).await?;
         if !is_needed && manifests.new.is_empty() {
             return Ok(None);
@@ -229,181 +212,4 @@ fn assign_row_ids(manifests: &mut [ManifestFile], first: i64) -> i64 {
         next += manifest.rows[..2].iter().flatten().sum::<i64>();
     }
     next - first
-}
-
-struct Manifests<'a> {
-    draft: &'a Draft,
-    snapshot_id: i64,
-    sequence_number: i64,
-    new: Vec<ManifestFile>,
-    kept: Vec<ManifestFile>,
-}
-
-impl Manifests<'_> {
-    async fn write_all(&mut self, document: &Document, delta: Delta) -> Result<()> {
-        let (draft, base) = (self.draft, &self.draft.base);
-        let listed = match base.snapshot_id {
-            Some(id) => {
-                contents::manifests(&base.storage, &base.metadata, base.metadata.snapshot(id)?).await?
-            }
-            None => Vec::new(),
-        };
-        let read = contents::read_manifests(&base.storage, &base.metadata, &listed).await?;
-        let mut families = BTreeMap::new();
-        let new_family = |spec: &Arc<PartitionSpec>| Family {
-            spec: spec.clone(),
-            added: Vec::new(),
-            stale: Vec::new(),
-            small: Vec::new(),
-        };
-        for (spec, entry) in delta.added {
-            let family =
-                families.entry((spec.spec_id, entry.content != 0)).or_insert_with(|| new_family(&spec));
-            family.added.push(Entry { status: ADDED, snapshot_id: Some(self.snapshot_id), ..entry });
-        }
-        for (listed, manifest) in
-            listed.into_iter().zip(read).filter(|(_, manifest)| !manifest.files.is_empty())
-        {
-            let key = (manifest.spec.spec_id, listed.holds_deletes);
-            let family = families.entry(key).or_insert_with(|| new_family(&manifest.spec));
-            let loses_files = !delta.removed.is_empty()
-                && manifest.files.iter().any(|file| delta.removed.contains_key(&identity(file)));
-            if loses_files || !manifests::is_complete(&listed) {
-                family.stale.push(listed);
-            } else if manifest.files.len() < MANIFEST_ENTRIES / 2 {
-                family.small.push(listed);
-            } else {
-                self.kept.push(listed);
-            }
-        }
-        for Family { spec, added, mut stale, small } in families.into_values() {
-            let merges = match draft.changes.merges_manifests {
-                true => small.len() + stale.len() > 1,
-                false => small.len() >= MERGE_AT_MANIFESTS,
-            };
-            if merges { &mut stale } else { &mut self.kept }.extend(small);
-            if !added.is_empty() || !stale.is_empty() {
-                let template = Template::new(&draft.metadata, document, &spec)?;
-                self.write(&template, &added).await?;
-                self.rewrite(&template, &spec, &stale, &delta.removed).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// A removed file keeps an entry, by which other engines find conflicts and expired files.
-    async fn rewrite(
-        &mut self,
-        template: &Template,
-        spec: &PartitionSpec,
-        stale: &[ManifestFile],
-        removed: &HashMap<Identity, Arc<DataFile>>,
-    ) -> Result<()> {
-        let (base, mut entries) = (&self.draft.base, Vec::new());
-        for some in stale.chunks(deletes::FILES_AT_ONCE) {
-            let reads: Vec<_> = some.iter().map(|listed| base.storage.whole(&listed.path)).collect();
-            for (listed, bytes) in some.iter().zip(futures::future::join_all(reads).await) {
-                let known =
-                    contents::read_manifest(base.storage.clone(), base.metadata.clone(), listed.clone())
-                        .await?;
-                let live = bytes.and_then(|bytes| match Entry::parse_live(&bytes, listed, spec)? {
-                    live if live.len() == known.files.len() => Ok(live),
-                    _ => Err(damaged("it has changed since it was first read")),
-                });
-                for mut entry in live.map_err(|error| base.storage.blame(&listed.path, error))? {
-                    let offset = entry.content_offset.filter(|_| entry.format.eq_ignore_ascii_case("puffin"));
-                    if removed.contains_key(&(entry.path.as_str().into(), offset)) {
-                        (entry.status, entry.snapshot_id) = (DELETED, Some(self.snapshot_id));
-                    }
-                    entries.push(entry);
-                }
-                if entries.len() >= MANIFEST_ENTRIES / 2 {
-                    self.write(template, &std::mem::take(&mut entries)).await?;
-                }
-            }
-        }
-        self.write(template, &entries).await
-    }
-
-    async fn write(&mut self, template: &Template, entries: &[Entry]) -> Result<()> {
-        for entries in entries.chunks(MANIFEST_ENTRIES) {
-            let (bytes, listed) = template.encode(entries, self.snapshot_id, self.sequence_number)?;
-            let path = self.draft.ledger.metadata_file(&self.draft.metadata, "", "-m0.avro");
-            self.draft.base.storage.put(&path, bytes).await?;
-            self.new.push(ManifestFile { path, ..listed });
-        }
-        Ok(())
-    }
-}
-
-/// Data files, their rows, delete files, position deletes, equality deletes, and bytes.
-#[derive(Default)]
-struct Tally([i64; 6]);
-
-impl Tally {
-    /// Each count's name, and its verb for what a snapshot takes away.
-    const NAMES: [(&str, &str); 6] = [
-        ("data-files", "deleted"),
-        ("records", "deleted"),
-        ("delete-files", "removed"),
-        ("position-deletes", "removed"),
-        ("equality-deletes", "removed"),
-        ("files-size", "removed"),
-    ];
-
-    fn count(&mut self, content: i64, rows: i64, bytes: i64) {
-        let (files, of_rows) = if content == 0 { (0, 1) } else { (2, 2 + content as usize) };
-        for (at, amount) in [(files, 1), (of_rows, rows), (5, bytes)] {
-            self.0[at] = self.0[at].saturating_add(amount);
-        }
-    }
-
-    fn of<'a>(files: impl Iterator<Item = &'a Arc<DataFile>>) -> Self {
-        let mut tally = Self::default();
-        for file in files {
-            let (content, bytes) = match file.content {
-                Content::Data => (0, file.size_bytes),
-                Content::PositionDeletes => (1, file.size_bytes),
-                Content::DeletionVector(_, length) => (1, length),
-                Content::EqualityDeletes(_) => (2, file.size_bytes),
-            };
-            tally.count(content, file.rows as i64, bytes as i64);
-        }
-        tally
-    }
-}
-
-fn summary(draft: &Draft, delta: &Delta) -> Options {
-    let (base, mut added) = (&draft.base, Tally::default());
-    for (_, entry) in &delta.added {
-        added.count(entry.content, entry.rows, entry.content_size_bytes.unwrap_or(entry.size_bytes));
-    }
-    let before = Tally::of(base.contents.data_files.iter().chain(&base.contents.delete_files));
-    let removed = Tally::of(delta.removed.values());
-    let operation = match (added.0[0] > 0, added.0[2] > 0 || !delta.removed.is_empty()) {
-        _ if !draft.changes.alters_rows
-            && (draft.changes.touches_files() || draft.changes.merges_manifests) =>
-        {
-            "replace"
-        }
-        (true, true) => "overwrite",
-        (false, true) => "delete",
-        (_, false) => "append",
-    };
-    let mut summary =
-        Options::from([("operation".into(), operation.into()), ("engine-name".into(), "weir".into())]);
-    for (at, (name, verb)) in Tally::NAMES.into_iter().enumerate() {
-        let changes =
-            [("added", added.0[at]), (verb, removed.0[at])].into_iter().filter(|(_, count)| *count > 0);
-        let total = ("total", before.0[at].saturating_add(added.0[at]) - removed.0[at]);
-        summary.extend(
-            changes.chain([total]).map(|(verb, count)| (format!("{verb}-{name}"), count.to_string())),
-        );
-    }
-    let parent = base.snapshot_id.and_then(|id| base.metadata.snapshot(id).ok());
-    let earlier = parent.iter().flat_map(|parent| parent.summary.iter().flatten());
-    let carried = earlier.filter(|(name, _)| name.starts_with(CARRIED));
-    summary.extend(carried.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))));
-    summary.extend(draft.changes.summary.clone());
-    summary
 }

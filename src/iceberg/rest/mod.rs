@@ -1,31 +1,29 @@
-//! A client for the REST catalog: configuration, login, listing, loading and changing tables.
+//! The REST catalog's calls: configuration, listing, loading and changing tables.
+
+mod client;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use object_store::aws::{AwsAuthorizer, AwsCredentialProvider};
-use object_store::client::{HttpRequest, HttpRequestBody};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use object_store::client::HttpRequestBody;
+use percent_encoding::percent_decode_str;
 use reqwest::Method;
-use reqwest::header::{self, HeaderName, HeaderValue};
+use reqwest::header::{self, HeaderValue};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::METADATA_LIMIT_BYTES;
+use self::client::{Answer, Client, escaped, not_a_catalog, parse};
+pub use self::client::{base_url, explain, request};
 use super::http::{self, Failure};
 use super::memo::{self, Key, Weigh};
 use super::metadata::Metadata;
-use super::stores::{self, invalid};
+use super::stores::invalid;
 use crate::engine::spawn::spawn;
 use crate::error::{Error, Result, SqlState};
 use crate::source::{Address, Options, Server};
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-const DELEGATION: HeaderName = HeaderName::from_static("x-iceberg-access-delegation");
-const MESSAGE_LIMIT_CHARS: usize = 300;
 
 /// What a catalog says about storage. Only `stores` reads it, and only for addresses and keys.
 #[derive(Default)]
@@ -75,20 +73,6 @@ impl Weigh for LoadedTable {
     }
 }
 
-struct Token {
-    text: String,
-    renew_at: Option<Instant>,
-}
-
-/// Sends requests under one server's login.
-struct Client {
-    server: Arc<Server>,
-    /// Ends in `/v1`.
-    base: String,
-    signing_keys: Option<AwsCredentialProvider>,
-    token: tokio::sync::Mutex<Option<Arc<Token>>>,
-}
-
 pub struct Catalog {
     client: Client,
     key: Key,
@@ -105,40 +89,6 @@ impl Weigh for Catalog {
     }
 }
 
-struct Answer {
-    /// `None` for "not modified".
-    body: Option<Vec<u8>>,
-    etag: Option<HeaderValue>,
-}
-
-fn escaped(text: &str) -> String {
-    utf8_percent_encode(text, ESCAPED).to_string()
-}
-
-pub fn base_url(server: &Server) -> Result<String> {
-    let uri = server.options.get("uri").ok_or_else(|| invalid("option \"uri\" is not set"))?;
-    Ok(format!("{}/v1", stores::http_url(uri, "uri")?.as_str().trim_end_matches('/')))
-}
-
-pub fn request(url: &str, body: HttpRequestBody) -> Result<HttpRequest> {
-    let mut request = HttpRequest::new(body);
-    *request.uri_mut() = url.parse().map_err(|_| invalid("the catalog's URL or prefix is not valid"))?;
-    Ok(request)
-}
-
-fn header_value(text: &str, option: &str) -> Result<HeaderValue> {
-    HeaderValue::from_str(text).map_err(|_| invalid(format!("\"{option}\" cannot be sent in an HTTP header")))
-}
-
-fn not_a_catalog() -> Error {
-    Error::new(SqlState::FDW_ERROR, "the answer is not that of an Iceberg REST catalog")
-        .hint("Check the server's \"uri\" option.")
-}
-
-fn parse<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T> {
-    serde_json::from_slice(answer.body.as_deref().unwrap_or_default()).map_err(|_| not_a_catalog())
-}
-
 /// Catalogs send a few settings as numbers, booleans or null.
 fn texts(settings: Option<serde_json::Map<String, serde_json::Value>>) -> Options {
     let text = |value| match value {
@@ -149,169 +99,11 @@ fn texts(settings: Option<serde_json::Map<String, serde_json::Value>>) -> Option
     settings.into_iter().flatten().filter_map(|(name, value)| Some((name, text(value)?))).collect()
 }
 
-async fn exchange(request: HttpRequest, retry_window: Duration) -> Result<Answer, Failure> {
-    let host = http::host(&request);
-    let response = http::send_within(request, retry_window).await?;
-    let etag = response.headers().get(header::ETAG).cloned();
-    if response.status() == 304 {
-        return Ok(Answer { body: None, etag });
-    }
-    let body = http::body(response, METADATA_LIMIT_BYTES).await.map_err(|cause| Failure { host, cause })?;
-    Ok(Answer { body: Some(body), etag })
-}
-
-/// A refused login's own message may repeat the credentials, so only its type is shown.
-pub fn explain(failure: &Failure) -> Error {
-    let mut error = Error::from(failure);
-    let body: serde_json::Value = serde_json::from_slice(failure.body()).unwrap_or_default();
-    let shorten = |text: &str| -> String {
-        text.chars().filter(|letter| !letter.is_control()).take(MESSAGE_LIMIT_CHARS).collect()
-    };
-    let kind = body["error"]["type"].as_str().or(body["error"].as_str());
-    if let Some(kind) = kind.filter(|kind| kind.chars().all(|c| c.is_ascii_alphabetic() || c == '_')) {
-        error.message = format!("{} ({})", error.message, shorten(kind));
-    }
-    if error.state == SqlState::INVALID_AUTHORIZATION {
-        return error.hint("Check the catalog credentials in the user mapping.");
-    }
-    if failure.status() == Some(404) {
-        error.state = SqlState::UNDEFINED_OBJECT;
-    }
-    error.detail =
-        body["error"]["message"].as_str().map(|text| format!("The catalog says: {}", shorten(text)));
-    error
-}
-
-impl Client {
-    fn option(&self, name: &str) -> Option<&str> {
-        self.server.options.get(name).map(String::as_str)
-    }
-
-    /// The OAuth2 token, fetched anew when it nears its end or is the one that was `refused`.
-    async fn token(&self, credential: &str, refused: Option<&Arc<Token>>) -> Result<Arc<Token>> {
-        let mut held = self.token.lock().await;
-        if let Some(token) = &*held
-            && token.renew_at.is_none_or(|time| Instant::now() < time)
-            && refused.is_none_or(|refused| !Arc::ptr_eq(refused, token))
-        {
-            return Ok(token.clone());
-        }
-        let (id, secret) =
-            credential.split_once(':').map_or((None, credential), |(id, rest)| (Some(id), rest));
-        let form = [
-            ("grant_type", Some("client_credentials")),
-            ("client_id", id),
-            ("client_secret", Some(secret)),
-            ("scope", self.option("scope").or(Some("catalog"))),
-            ("audience", self.option("audience")),
-            ("resource", self.option("resource")),
-        ];
-        let form: Vec<_> =
-            form.iter().filter_map(|(name, value)| Some(format!("{name}={}", escaped((*value)?)))).collect();
-        let url = match self.option("oauth2-server-uri") {
-            Some(uri) => stores::http_url(uri, "oauth2-server-uri")?.into(),
-            None => format!("{}/oauth/tokens", self.base),
-        };
-        let mut login = request(&url, form.join("&").into())?;
-        *login.method_mut() = Method::POST;
-        if self.option("oauth2-server-uri").is_none() {
-            self.add_headers(&mut login)?;
-        }
-        let form_type = HeaderValue::from_static("application/x-www-form-urlencoded");
-        login.headers_mut().insert(header::CONTENT_TYPE, form_type);
-
-        #[derive(Deserialize)]
-        struct Granted {
-            access_token: String,
-            expires_in: Option<serde_json::Value>,
-        }
-        let asked_at = Instant::now();
-        let answer = exchange(login, http::RETRY_WINDOW).await.map_err(|failure| {
-            let Error { message, state, .. } = explain(&failure);
-            let state = if failure.status() == Some(400) { SqlState::INVALID_AUTHORIZATION } else { state };
-            Error::new(state, format!("OAuth2 login failed: {message}"))
-        })?;
-        let granted: Granted = parse(&answer)?;
-        let seconds = granted.expires_in.and_then(|seconds| seconds.as_f64());
-        let life = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds * 0.9).ok());
-        let renew_at = life.and_then(|life| asked_at.checked_add(life));
-        Ok(held.insert(Arc::new(Token { text: granted.access_token, renew_at })).clone())
-    }
-
-    fn add_headers(&self, request: &mut HttpRequest) -> Result<()> {
-        for (option, value) in &self.server.options {
-            let Some(name) = option.strip_prefix("header.") else { continue };
-            let name = HeaderName::try_from(name)
-                .map_err(|_| invalid(format!("option \"{option}\" does not name an HTTP header")))?;
-            match value.as_str() {
-                "" => request.headers_mut().remove(name),
-                value => request.headers_mut().insert(name, header_value(value, option)?),
-            };
-        }
-        Ok(())
-    }
-
-    async fn authorized(&self, mut request: HttpRequest, bearer: Option<&str>) -> Result<HttpRequest> {
-        let options = &self.server.options;
-        let headers = request.headers_mut();
-        headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
-        if !stores::has_credentials(options) {
-            headers.insert(DELEGATION, HeaderValue::from_static("vended-credentials"));
-        }
-        if let Some(bearer) = bearer {
-            // A signature takes the usual header's place.
-            let name = if self.signing_keys.is_some() { "original-authorization" } else { "authorization" };
-            headers.insert(name, header_value(&format!("Bearer {bearer}"), "token")?);
-        }
-        self.add_headers(&mut request)?;
-        if let Some(keys) = &self.signing_keys {
-            let keys = keys.get_credential().await.map_err(|_| {
-                Error::new(SqlState::INVALID_AUTHORIZATION, "the machine has no AWS credentials")
-            })?;
-            let service = self.option("rest.signing-name").unwrap_or("execute-api");
-            header_value(service, "rest.signing-name")?;
-            let region = stores::region(&[options], &["rest.signing-region", "client.region", "s3.region"])?;
-            AwsAuthorizer::new(&keys, service, &region).authorize(&mut request, None);
-        }
-        Ok(request)
-    }
-
-    async fn get(&self, url: &str, etag: Option<&HeaderValue>) -> Result<Answer> {
-        let mut request = request(url, HttpRequestBody::empty())?;
-        request.headers_mut().extend(etag.map(|etag| (header::IF_NONE_MATCH, etag.clone())));
-        self.send(request, http::RETRY_WINDOW).await?.map_err(|failure| explain(&failure))
-    }
-
-    /// After the outer error, the catalog has not acted on the request.
-    async fn send(&self, request: HttpRequest, retry_window: Duration) -> Result<Result<Answer, Failure>> {
-        let mut refused = None;
-        loop {
-            let token = match self.option("credential") {
-                Some(credential) => Some(self.token(credential, refused.as_ref()).await?),
-                None => None,
-            };
-            let bearer = token.as_ref().map(|token| token.text.as_str()).or(self.option("token"));
-            match exchange(self.authorized(request.clone(), bearer).await?, retry_window).await {
-                Err(failure)
-                    if matches!(failure.status(), Some(401 | 419))
-                        && token.is_some()
-                        && refused.is_none() =>
-                {
-                    refused = token;
-                }
-                outcome => return Ok(outcome),
-            }
-        }
-    }
-}
-
 impl Catalog {
     pub async fn connect(server: &Arc<Server>) -> Result<Arc<Self>> {
         let (key, server) = (Key::of(server), server.clone());
         memo::load(key, async move {
-            let signs = stores::is_on(&server.options, "rest.sigv4-enabled");
-            let signing_keys = signs.then(|| stores::signing_keys(&server.options)).transpose()?;
-            let client = Client { base: base_url(&server)?, server, signing_keys, token: Default::default() };
+            let client = Client::new(server)?;
 
             #[derive(Deserialize)]
             struct Config {
