@@ -28,7 +28,7 @@ use std::sync::Arc;
 pub use aggregate::arrays;
 pub use aggregate::lane::prefetch;
 pub use backend::Backend;
-pub use operator::{Batches, Operator, Rows, batch, schema};
+pub use operator::{Batches, Operator, Rows, batch, schema, schema_of};
 pub use session::Session;
 
 /// Rows in a batch, where an operator has the choice.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_execution::{SendableRecordBatchStream, TaskContext};
 use datafusion_physical_expr::{EquivalenceProperties, Partitioning};
 use datafusion_physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -21,10 +21,14 @@ use crate::plan::Column;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-/// The Arrow schema of batches that hold `columns`. Fields are named by position.
+/// The Arrow schema of batches that hold `columns`.
 pub fn schema(columns: &[Column]) -> SchemaRef {
-    let fields =
-        columns.iter().enumerate().map(|(at, column)| Field::new(at.to_string(), column.ty.arrow(), true));
+    schema_of(columns.iter().map(|column| column.ty.arrow()))
+}
+
+/// Fields are named by position.
+pub fn schema_of(types: impl Iterator<Item = DataType>) -> SchemaRef {
+    let fields = types.enumerate().map(|(at, ty)| Field::new(at.to_string(), ty, true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 

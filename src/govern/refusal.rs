@@ -3,6 +3,9 @@
 use super::review::{Classified, Status};
 use crate::error::{Error, SqlState};
 
+pub const RAW_VALUES_HINT: &str =
+    "Raw values need a steward's weir.grant_pii, then SELECT weir.reveal('why') in the same transaction.";
+
 /// The table and the role that a refusal is about.
 #[derive(Clone, Debug)]
 pub struct Subject {
@@ -168,7 +171,7 @@ impl Subject {
     pub fn masked_write(&self, column: &str, why: &str) -> Error {
         denied(format!("cannot write masked values of {}", self.column_name(column)))
             .detail(why)
-            .hint("Raw values need a steward's weir.grant_pii, then SELECT weir.reveal('why') in the same transaction.")
+            .hint(RAW_VALUES_HINT)
     }
 
     pub fn no_row_policy(&self, holders: &[String]) -> Error {

@@ -61,15 +61,8 @@ async fn log_in(server: &Arc<Server>) -> Result<(Arc<Catalog>, Vec<String>)> {
 }
 
 fn address(server: &Arc<Server>, schema_name: String, table_name: String) -> Address {
-    Address {
-        server: server.clone(),
-        label: format!("{schema_name}.{table_name}"),
-        schema_name,
-        table_name,
-        options: Options::new(),
-        metadata_location: None,
-        as_of_micros: None,
-    }
+    let label = format!("{schema_name}.{table_name}");
+    Address::new(server.clone(), schema_name, table_name, label, Options::new())
 }
 
 async fn first_table(

@@ -14,9 +14,10 @@ use serde_json::value::RawValue;
 use super::damaged;
 use super::decode::field_id;
 use super::json;
-use super::scalar::{MICROS_PER_DAY, Scalar, mended_text, to_micros};
+use super::scalar::{Scalar, mended_text, to_micros};
 use super::schema::{NestedField, Primitive, Type};
 use crate::error::{Error, Result};
+use crate::plan::calendar::DAY_MICROS;
 use crate::plan::{self, Value, integers};
 
 #[derive(Clone, Copy)]
@@ -131,7 +132,7 @@ fn micros(array: &ArrayRef, unit: Option<TimeUnit>, target: &DataType) -> Result
         Some(TimeUnit::Nanosecond) => counts.unary(|nanos| nanos.div_euclid(1000)),
         Some(TimeUnit::Millisecond) => counts.unary(|millis| to_micros(millis, 1000)),
         Some(TimeUnit::Second) => counts.unary(|seconds| to_micros(seconds, 1_000_000)),
-        None => counts.unary(|days| to_micros(days, MICROS_PER_DAY)),
+        None => counts.unary(|days| to_micros(days, DAY_MICROS)),
     };
     Ok(integers::array(target, micros.values().inner().clone(), micros.nulls().cloned()))
 }

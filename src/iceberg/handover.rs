@@ -8,11 +8,11 @@ use std::sync::Arc;
 use super::schema::{NestedField, Primitive};
 use super::{Table, stores};
 use crate::error::Result;
+use crate::plan::calendar::DAY_MICROS;
 use crate::plan::{Declined, Scan, Value};
 
 /// The years 0 to 9999, in days since 1970.
 const DAYS: std::ops::RangeInclusive<i64> = -719_528..=2_932_896;
-const DAY_MICROS: i64 = 86_400_000_000;
 
 /// One version of a table, as another reader finds it.
 #[derive(Debug)]

@@ -13,11 +13,12 @@ use serde_json::value::RawValue;
 
 use super::conform::{self, malformed_default, mismatch};
 use super::decode::pages::check_size;
-use super::scalar::{MICROS_PER_DAY, Scalar, mended_text};
+use super::scalar::{Scalar, mended_text};
 use super::schema::{NestedField, Primitive, Type};
 use super::variant::Variant;
 use crate::error::Result;
 use crate::plan::Value;
+use crate::plan::calendar::DAY_MICROS;
 
 /// Stands for a value that has no JSON form. Postgres refuses it when, and only when, it is returned.
 pub const UNREPRESENTABLE: &str = "\"\\u0000\"";
@@ -224,10 +225,10 @@ fn temporal(count: i64, ty: Primitive) -> Option<String> {
     };
     let (days, time) = match ty {
         Primitive::Time => {
-            return (0..=MICROS_PER_DAY).contains(&count).then(|| format!("\"{}\"", clock(count)));
+            return (0..=DAY_MICROS).contains(&count).then(|| format!("\"{}\"", clock(count)));
         }
         Primitive::Date => (count, String::new()),
-        _ => (count.div_euclid(MICROS_PER_DAY), format!("T{}", clock(count.rem_euclid(MICROS_PER_DAY)))),
+        _ => (count.div_euclid(DAY_MICROS), format!("T{}", clock(count.rem_euclid(DAY_MICROS)))),
     };
     let date = NaiveDate::from_epoch_days(days.try_into().ok()?)?;
     let zone = if matches!(ty, Primitive::Timestamptz | Primitive::TimestamptzNs) { "+00:00" } else { "" };

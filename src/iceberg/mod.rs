@@ -83,9 +83,10 @@ fn too_large() -> Error {
     Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, cause)
 }
 
-fn blame_table(address: &Address, mut error: Error) -> Error {
+/// Puts the table and server before an error's cause.
+fn blame_table(verb: &str, address: &Address, mut error: Error) -> Error {
     let (table, server) = (&address.label, &address.server.name);
-    error.message = format!("could not open table \"{table}\" on server \"{server}\": {}", error.message);
+    error.message = format!("could not {verb} table \"{table}\" on server \"{server}\": {}", error.message);
     error
 }
 
@@ -127,7 +128,7 @@ async fn current_metadata(
             Metadata::read(&storage, location).await.map_err(|error| storage.blame(location, error))?;
         return Ok((metadata, Some(location.clone()), storage));
     }
-    let loaded = rest::load_table(address).await.map_err(|error| blame_table(address, error))?;
+    let loaded = rest::load_table(address).await.map_err(|error| blame_table("open", address, error))?;
     Ok((
         loaded.metadata.clone(),
         loaded.location.clone(),
@@ -165,7 +166,7 @@ impl Table {
     /// Manifests and footers go through `cache`.
     pub async fn open(address: Address, cache: Option<Arc<Cache>>) -> Result<Arc<Self>> {
         let (metadata, metadata_location, storage) = current_metadata(&address, cache).await?;
-        let snapshot = metadata.select(&address).map_err(|error| blame_table(&address, error))?;
+        let snapshot = metadata.select(&address).map_err(|error| blame_table("open", &address, error))?;
         let contents = match snapshot {
             Some(snapshot) => Contents::load(&storage, &metadata, snapshot).await?,
             None => Arc::default(),
@@ -192,7 +193,7 @@ impl Table {
         if self.identity != earlier.identity {
             let error =
                 Error::new(SqlState::NOT_IN_PREREQUISITE_STATE, "it was replaced during the transaction");
-            return Err(blame_table(&self.address, error));
+            return Err(blame_table("open", &self.address, error));
         }
         Ok(Arc::new(Self {
             address: self.address.clone(),

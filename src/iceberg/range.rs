@@ -10,9 +10,10 @@ use parquet::file::statistics::Statistics;
 
 use super::manifest::DataFile;
 use super::metadata::Transform;
-use super::scalar::{MICROS_PER_DAY, Scalar, big_endian, to_micros};
+use super::scalar::{Scalar, big_endian, to_micros};
 use super::schema::Primitive;
 use crate::plan::Value;
+use crate::plan::calendar::DAY_MICROS;
 
 #[derive(Clone, Debug)]
 pub struct Range<'a> {
@@ -160,7 +161,7 @@ fn period_start(transform: Transform, period: i64, primitive: Primitive) -> Opti
     };
     match primitive {
         Primitive::Date => Some(days),
-        _ => primitive.is_timestamp().then(|| days * i128::from(MICROS_PER_DAY)),
+        _ => primitive.is_timestamp().then(|| days * i128::from(DAY_MICROS)),
     }
 }
 
@@ -204,7 +205,7 @@ fn chunk_bound<'a>(
                 (_, _, Some(TimeUnit::NANOS)) => int.div_euclid(1000),
                 (Primitive::Int | Primitive::Long, NONE | INT_8 | INT_16 | INT_32 | INT_64, _) => int,
                 (Primitive::Date, DATE, _) => int,
-                (_, DATE, _) if primitive.is_timestamp() => to_micros(int, MICROS_PER_DAY),
+                (_, DATE, _) if primitive.is_timestamp() => to_micros(int, DAY_MICROS),
                 _ if is_decimal => int,
                 _ => return None,
             };

@@ -7,8 +7,7 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 
 use super::schema::Primitive;
 use crate::plan::Value;
-
-pub const MICROS_PER_DAY: i64 = 86_400_000_000;
+use crate::plan::calendar::DAY_MICROS;
 
 #[derive(Clone, Debug)]
 pub enum Scalar<'a> {
@@ -127,7 +126,7 @@ impl<'a> Scalar<'a> {
             }
             (_, _, Ok(eight)) if primitive.is_float() => return Some(Self::Float(f64::from_le_bytes(eight))),
             (_, Ok(days), _) if primitive.is_timestamp() => {
-                to_micros(i32::from_le_bytes(days).into(), MICROS_PER_DAY)
+                to_micros(i32::from_le_bytes(days).into(), DAY_MICROS)
             }
             (_, Ok(four), _) => i32::from_le_bytes(four).into(),
             (_, _, Ok(nanos)) if primitive.is_nanos() => i64::from_le_bytes(nanos).div_euclid(1000),

@@ -28,7 +28,7 @@ tagged! {
     JoinExpr = T_JoinExpr, List = T_List, MinMaxExpr = T_MinMaxExpr, NullTest = T_NullTest, OpExpr = T_OpExpr,
     Param = T_Param, Query = T_Query, RangeTblEntry = T_RangeTblEntry, RangeTblFunction = T_RangeTblFunction,
     RangeTblRef = T_RangeTblRef, RelabelType = T_RelabelType, RestrictInfo = T_RestrictInfo,
-    RowCompareExpr = T_RowCompareExpr, RowExpr = T_RowExpr, ScalarArrayOpExpr = T_ScalarArrayOpExpr,
+    RowExpr = T_RowExpr, ScalarArrayOpExpr = T_ScalarArrayOpExpr,
     SetOperationStmt = T_SetOperationStmt, SortGroupClause = T_SortGroupClause, String = T_String, SubLink = T_SubLink,
     TargetEntry = T_TargetEntry, Var = T_Var, WindowClause = T_WindowClause, WindowFunc = T_WindowFunc,
 }
@@ -37,6 +37,7 @@ tagged! {
     EventTriggerData = T_EventTriggerData, RenameStmt = T_RenameStmt, VariableSetStmt = T_VariableSetStmt,
     ExplainStmt = T_ExplainStmt, CreateTableAsStmt = T_CreateTableAsStmt, DropStmt = T_DropStmt,
     AlterObjectSchemaStmt = T_AlterObjectSchemaStmt, DiscardStmt = T_DiscardStmt,
+    AlterForeignServerStmt = T_AlterForeignServerStmt,
 }
 #[cfg(not(feature = "pg15"))]
 tagged! { RTEPermissionInfo = T_RTEPermissionInfo }
@@ -304,6 +305,12 @@ pub fn make<T: Tagged>(fill: impl FnOnce(&mut T)) -> &'static mut T {
 
 pub fn get<T: Tagged, P>(pointer: *mut P) -> Option<&'static mut T> {
     Tree::at(pointer)?.get()
+}
+
+/// The statement that fired an event trigger. `None` if the function was called in another way.
+pub fn triggering_statement(call: pg_sys::FunctionCallInfo) -> Option<Tree> {
+    // SAFETY: Postgres passes a call whose context is null or a node.
+    Tree::at(get::<pg_sys::EventTriggerData, _>(unsafe { (*call).context })?.parsetree)
 }
 
 pub fn copy<T: Tagged>(node: &T) -> &'static mut T {

@@ -11,10 +11,11 @@ pub const DAY_MICROS: i64 = 24 * HOUR_MICROS;
 
 /// Postgres's finite dates: from 24 November 4714 BC to the end of 5874897.
 pub const DATES: Range<i64> = -2_440_588..2_145_042_906;
-/// The finite timestamps. They end in 294247, thirty years before Postgres's.
+/// The finite timestamps. They end in 294247, 29 years before Postgres's.
 pub const TIMESTAMPS: Range<i64> = DATES.start * DAY_MICROS..i64::MAX;
 
-const CYCLE_DAYS: i64 = 146_097;
+/// The calendar repeats every 400 years.
+pub const CYCLE_DAYS: i64 = 146_097;
 /// Days are reckoned from a 1 March this many 400-year cycles before year 0, so that they are
 /// positive and a leap day ends its year.
 const CYCLES_BACK: i64 = 1 << 20;

@@ -1,6 +1,7 @@
 //! The plan as EXPLAIN prints it. Nothing here depends on a hidden row or a masked value.
 
 use super::aggregate::Aggregate;
+use super::calendar::DAY_MICROS;
 use super::numeric::Numeric;
 use super::window::WindowFunction;
 use super::{
@@ -250,7 +251,7 @@ fn literal(value: &Value, ty: &Type) -> String {
     match (value, ty) {
         (Value::Null, _) => "NULL".into(),
         (Value::Bool(value), _) => value.to_string(),
-        (Value::Int(days), Type::Date) => moment(days.checked_mul(86_400_000_000), "%F"),
+        (Value::Int(days), Type::Date) => moment(days.checked_mul(DAY_MICROS), "%F"),
         (Value::Int(micros), Type::Time) => moment(Some(*micros), "%T%.f"),
         (Value::Int(micros), Type::Timestamp) => moment(Some(*micros), "%F %T%.f"),
         (Value::Int(micros), Type::Timestamptz) => moment(Some(*micros), "%F %T%.f+00"),

@@ -4,11 +4,11 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::calendar::{self, SECOND_MICROS};
+use super::calendar::{self, CYCLE_DAYS, DAY_MICROS, SECOND_MICROS};
 
-const DAY_SECONDS: i64 = 86_400;
-/// The calendar repeats every 400 years, and so do a zone's rules outside [`Zone::SPAN`].
-const CYCLE_SECONDS: i64 = 146_097 * DAY_SECONDS;
+const DAY_SECONDS: i64 = DAY_MICROS / SECOND_MICROS;
+/// Outside [`Zone::SPAN`], a zone's rules repeat as the calendar does.
+const CYCLE_SECONDS: i64 = CYCLE_DAYS * DAY_SECONDS;
 
 /// Times are seconds since 1970, and offsets are seconds east of Greenwich.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::engine::cache::Cache;
-use crate::error::Result;
+use crate::error::{Error, Result, SqlState};
 use crate::plan::{Type, Value};
 use crate::{clickhouse, iceberg};
 
@@ -48,6 +48,14 @@ pub struct Server {
     pub options: Options,
 }
 
+impl Server {
+    pub fn missing_table(&self, schema_name: &str, table_name: &str) -> Error {
+        let message =
+            format!("table \"{schema_name}.{table_name}\" does not exist on server \"{}\"", self.name);
+        Error::new(SqlState::UNDEFINED_TABLE, message)
+    }
+}
+
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
@@ -71,6 +79,17 @@ pub struct Address {
 }
 
 impl Address {
+    /// Without a metadata file or a time.
+    pub fn new(
+        server: Arc<Server>,
+        schema_name: String,
+        table_name: String,
+        label: String,
+        options: Options,
+    ) -> Self {
+        Self { server, schema_name, table_name, label, options, metadata_location: None, as_of_micros: None }
+    }
+
     /// Whether it names the version of a table that writes go to.
     pub fn is_present(&self) -> bool {
         self.as_of_micros.is_none()

@@ -3,20 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, StringViewArray, UInt32Array,
-    new_empty_array,
+    Array, ArrayRef, AsArray, GenericByteViewArray, MAX_INLINE_VIEW_LEN, RecordBatch, StringViewArray,
+    UInt32Array, new_empty_array,
 };
-use arrow::datatypes::{ByteViewType, DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{ByteViewType, DataType, SchemaRef};
 
-use crate::engine::{BATCH_ROWS, batch};
+use crate::engine::{BATCH_ROWS, batch, schema_of};
 use crate::error::Result;
-
-/// Fields are named by position, as in [`crate::engine::schema`].
-pub fn schema_of(types: impl Iterator<Item = DataType>) -> SchemaRef {
-    Arc::new(Schema::new(
-        types.enumerate().map(|(at, ty)| Field::new(at.to_string(), ty, true)).collect::<Vec<_>>(),
-    ))
-}
 
 pub fn batch_of(arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     batch(&schema_of(arrays.iter().map(|array| array.data_type().clone())), arrays, rows)
@@ -90,11 +83,10 @@ pub fn batch_bytes(rows: &RecordBatch) -> usize {
 
 /// The texts that hold a NUL, which stands for what Postgres cannot represent.
 pub fn with_nul(texts: &StringViewArray) -> impl Iterator<Item = &[u8]> {
-    const INLINE_BYTES: u32 = 12;
     const ONES: u128 = u128::MAX / 0xFF;
     let may_have = |view: u128| {
         let length = view as u32;
-        length > INLINE_BYTES || {
+        length > MAX_INLINE_VIEW_LEN || {
             let padded = view >> 32 | u128::MAX << (8 * length);
             padded.wrapping_sub(ONES) & !padded & ONES << 7 != 0
         }

@@ -5,9 +5,9 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::SchemaRef;
 
 use super::accumulator::{Input, Recipe};
-use super::arrays::schema_of;
 use super::lane;
 use crate::engine::eval::Program;
+use crate::engine::schema_of;
 use crate::engine::{Context, batch};
 use crate::error::Result;
 use crate::plan::{Column, Expr, Op};

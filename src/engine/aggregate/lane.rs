@@ -17,7 +17,7 @@ const NULL_WORD: i64 = 0x6A09_E667_F3BC_C909;
 /// What a lane of views holds for NULL: an empty string whose padding is not zero.
 pub const NULL_VIEW: u128 = 1 << 64;
 /// The longest string that a view holds itself.
-pub const INLINE_BYTES: u32 = 12;
+pub const INLINE_BYTES: u32 = arrow::array::MAX_INLINE_VIEW_LEN;
 
 /// How many rows' memory is read ahead of its use. It must all stay in the nearest cache.
 pub const LOOKAHEAD_ROWS: usize = 128;

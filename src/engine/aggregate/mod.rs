@@ -104,7 +104,7 @@ impl Grouping {
             key_types: keys.iter().map(|key| key.ty.arrow()).collect(),
             accumulators: owners.iter().map(|(_, recipe)| recipe.make.clone()).collect(),
             results,
-            schema: arrays::schema_of(types.map(Type::arrow)),
+            schema: super::schema_of(types.map(Type::arrow)),
         };
         let keys = keys.iter().map(|key| position(exprs, key)).collect();
         Ok(Self { shape: Arc::new(shape), keys, sources, distincts })

@@ -17,7 +17,7 @@ use crate::plan::locale::Locale;
 use crate::plan::{Comparison, Type, Value};
 
 /// The most bytes that lie inside a view.
-pub const INLINE_BYTES: usize = 12;
+pub const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
 /// Up to this many values are compared one by one, and more are hashed.
 const SHORT_LIST: usize = 8;
 

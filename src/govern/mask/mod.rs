@@ -19,11 +19,11 @@ pub use fields::{Fields, Listed};
 pub use hash::Key;
 
 use crate::error::Result;
+use crate::plan::calendar::DAY_MICROS;
 use crate::plan::numeric::Numeric;
 use crate::plan::{Expr, Op, Type, Value, typing};
 
 const REDACTED: &str = "[redacted]";
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// A hashed integer may have more digits than its column was declared with.
 const ANY_INTEGER: Type = Type::Decimal { precision: Type::WIDE_DIGITS, scale: 0 };
 
@@ -132,9 +132,7 @@ impl Mask {
             }
             _ => Arc::new(
                 values.as_primitive::<TimestampMicrosecondType>().unary_opt::<_, TimestampMicrosecondType>(
-                    |micros| {
-                        Some(i64::from(new_year(micros.div_euclid(MICROS_PER_DAY) as i32)?) * MICROS_PER_DAY)
-                    },
+                    |micros| Some(i64::from(new_year(micros.div_euclid(DAY_MICROS) as i32)?) * DAY_MICROS),
                 ),
             ),
         })

@@ -10,6 +10,7 @@ use super::alter::duplicate;
 use super::manifests::FIRST_PARTITION_FIELD_ID;
 use super::{NewColumn, terms};
 use crate::error::{Error, Result, SqlState};
+use crate::iceberg::blame_table;
 use crate::iceberg::rest::{self, Catalog};
 use crate::iceberg::schema::{NestedField, RawField};
 use crate::iceberg::storage::Storage;
@@ -77,12 +78,7 @@ pub async fn create(address: Address, definition: Definition) -> Result<Option<S
         true => first_metadata_file(&address, &definition).await.map(Some),
         false => in_catalog(&address, &definition).await.map(|()| None),
     };
-    created.map_err(|mut error| {
-        let (table, server) = (&address.label, &address.server.name);
-        error.message =
-            format!("could not create table \"{table}\" on server \"{server}\": {}", error.message);
-        error
-    })
+    created.map_err(|error| blame_table("create", &address, error))
 }
 
 async fn in_catalog(address: &Address, definition: &Definition) -> Result<()> {

@@ -39,9 +39,6 @@ pub use self::writer::{Resources, Writer, Written};
 use crate::error::Error;
 use crate::source::Address;
 
-/// Puts the table and server before an error's cause.
-fn blame(address: &Address, mut error: Error) -> Error {
-    let (table, server) = (&address.label, &address.server.name);
-    error.message = format!("could not write table \"{table}\" on server \"{server}\": {}", error.message);
-    error
+fn blame(address: &Address, error: Error) -> Error {
+    super::blame_table("write", address, error)
 }

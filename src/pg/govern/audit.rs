@@ -12,6 +12,7 @@ use super::{Read, reader, relation};
 use crate::error::{Error, Result};
 use crate::govern::audit::{Actor, Durability, Join, Record, Trail};
 use crate::govern::policy::Access;
+use crate::pg::datum::EPOCH_MICROS;
 use crate::pg::report::OrRaise;
 use crate::pg::sql;
 use crate::source::Table;
@@ -164,8 +165,6 @@ fn audit_change(relation: Option<String>, column_name: Option<String>, detail: O
 /// `since` is a `timestamptz`.
 #[pg_extern]
 fn audit_lines(since: Option<i64>) -> SetOfIterator<'static, String> {
-    const EPOCH_MICROS: i64 =
-        (pg_sys::POSTGRES_EPOCH_JDATE - pg_sys::UNIX_EPOCH_JDATE) as i64 * 86_400_000_000;
     reader::unrestricted().or_raise();
     let since = since.and_then(|micros| DateTime::from_timestamp_micros(micros.checked_add(EPOCH_MICROS)?));
     SetOfIterator::new(trail().read(since).or_raise().map(OrRaise::or_raise))

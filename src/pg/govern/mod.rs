@@ -28,7 +28,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::govern::Policy;
 use crate::govern::audit::Join;
 use crate::govern::policy::{Access, Decision};
-use crate::govern::refusal::Subject;
+use crate::govern::refusal::{RAW_VALUES_HINT, Subject};
 use crate::source::Table;
 
 pub fn init() {
@@ -103,7 +103,7 @@ fn announce(reads: &[Read<'_>], joins: Vec<Join>) -> Result<()> {
         report::notice(
             Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("masked: {}", names.join(", ")))
                 .detail(format!("The classes and masks are {}.", masks.join("; ")))
-                .hint("Raw values need a steward's weir.grant_pii, then SELECT weir.reveal('why') in the same transaction."),
+                .hint(RAW_VALUES_HINT),
         );
     }
     Ok(())

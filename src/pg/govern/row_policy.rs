@@ -201,15 +201,7 @@ extern "C" fn pg_finfo_after_rename() -> &'static pg_sys::Pg_finfo_record {
 unsafe extern "C-unwind" fn after_rename(call: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
     const FOLLOW: &str = "SELECT weir.follow_rename(objid, $1::name, $2::name) FROM pg_event_trigger_ddl_commands() \
                           WHERE classid = 'pg_class'::regclass";
-    // SAFETY: the context is null or a node, and each tag is checked before the cast.
-    let rename = unsafe {
-        let trigger = Tree::at((*call).context).filter(|node| node.tag() == NodeTag::T_EventTriggerData);
-        let statement =
-            trigger.and_then(|trigger| Tree::at((*trigger.ptr::<pg_sys::EventTriggerData>()).parsetree));
-        statement
-            .filter(|node| node.tag() == NodeTag::T_RenameStmt)
-            .map(|node| &*node.ptr::<pg_sys::RenameStmt>())
-    };
+    let rename = tree::triggering_statement(call).and_then(Tree::get::<pg_sys::RenameStmt>);
     let of_column = [pg_sys::ObjectType::OBJECT_COLUMN, pg_sys::ObjectType::OBJECT_ATTRIBUTE];
     if let Some(rename) = rename.filter(|rename| of_column.contains(&rename.renameType)) {
         sql::write(FOLLOW, &[&tree::text(rename.subname), &tree::text(rename.newname)]).or_raise();

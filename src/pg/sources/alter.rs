@@ -49,19 +49,13 @@ struct Alteration {
     columns: Vec<(i16, Declared, Option<String>)>,
 }
 
-fn statement(call: pg_sys::FunctionCallInfo) -> Option<Tree> {
-    // SAFETY: Postgres passes a call whose context is null or a node.
-    let trigger = tree::get::<pg_sys::EventTriggerData, _>(unsafe { (*call).context })?;
-    Tree::at(trigger.parsetree)
-}
-
 fn key(statement: Tree) -> usize {
     statement.ptr::<pg_sys::Node>().addr()
 }
 
 #[pg_extern]
 fn before_alter(call: pg_sys::FunctionCallInfo) {
-    let Some(statement) = statement(call) else { return };
+    let Some(statement) = tree::triggering_statement(call) else { return };
     UNDER_WAY.with_borrow_mut(|all| all.remove(&key(statement)));
     // SAFETY: reads the process's own state.
     if local::is_local() || unsafe { pg_sys::IsBinaryUpgrade } {
@@ -76,8 +70,8 @@ fn before_alter(call: pg_sys::FunctionCallInfo) {
 
 #[pg_extern]
 fn after_alter(call: pg_sys::FunctionCallInfo) {
-    let begun =
-        statement(call).and_then(|statement| UNDER_WAY.with_borrow_mut(|all| all.remove(&key(statement))));
+    let begun = tree::triggering_statement(call)
+        .and_then(|statement| UNDER_WAY.with_borrow_mut(|all| all.remove(&key(statement))));
     if let Some(alteration) = begun {
         alteration.finish().or_raise();
     }

@@ -12,11 +12,10 @@ pub fn metadata_location(address: &Address, snapshot: Snapshot) -> Result<String
           AND coalesce(iceberg_type, 'TABLE') = 'TABLE'";
     let Address { server, schema_name, table_name, .. } = address;
     let rows = sql::read(snapshot, POINTER, &[&server.name, schema_name, table_name])?;
-    rows.first().and_then(|row| row.get(0)).map(str::to_owned).ok_or_else(|| {
-        let message =
-            format!("table \"{schema_name}.{table_name}\" does not exist on server \"{}\"", server.name);
-        Error::new(SqlState::UNDEFINED_TABLE, message)
-    })
+    rows.first()
+        .and_then(|row| row.get(0))
+        .map(str::to_owned)
+        .ok_or_else(|| server.missing_table(schema_name, table_name))
 }
 
 /// Adds a table with the metadata file that `create` writes, unless the name is taken. Says whether

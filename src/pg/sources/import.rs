@@ -78,9 +78,7 @@ fn import(
     if let Selection::Only(listed) = selection
         && let Some(missing) = listed.iter().find(|name| !tables.iter().any(|table| names(name, table)))
     {
-        let message =
-            format!("table \"{remote_schema}.{missing}\" does not exist on server \"{}\"", server.name);
-        let mut error = Error::new(SqlState::UNDEFINED_TABLE, message);
+        let mut error = server.missing_table(remote_schema, missing);
         error.hint =
             closest(missing, remote.iter().copied()).map(|name| format!("Perhaps you meant \"{name}\"."));
         return Err(error);

@@ -72,15 +72,7 @@ fn unlocated(relation: Oid) -> Result<Address> {
     let options = table_options(relation);
     let schema_name = options.get("schema_name").cloned().unwrap_or(schema);
     let table_name = options.get("table_name").cloned().unwrap_or(name);
-    Ok(Address {
-        server,
-        schema_name,
-        table_name,
-        label,
-        options,
-        metadata_location: None,
-        as_of_micros: None,
-    })
+    Ok(Address::new(server, schema_name, table_name, label, options))
 }
 
 fn table_options(relation: Oid) -> Options {
@@ -123,15 +115,7 @@ fn locate(
     label: String,
     options: Options,
 ) -> Result<Address> {
-    let address = Address {
-        server,
-        schema_name,
-        table_name,
-        label,
-        options,
-        metadata_location: None,
-        as_of_micros: None,
-    };
+    let address = Address::new(server, schema_name, table_name, label, options);
     located(address, Snapshot::Statement)
 }
 

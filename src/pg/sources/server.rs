@@ -3,14 +3,14 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use pgrx::pg_sys::{self, NodeTag, Oid};
-use pgrx::{is_a, pg_extern};
+use pgrx::pg_extern;
+use pgrx::pg_sys::{self, Oid};
 
 use super::{embedded, options};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::report::OrRaise;
 use crate::pg::sql::{self, Snapshot};
-use crate::pg::version;
+use crate::pg::{tree, version};
 use crate::source::{Kind, Server};
 
 pub fn kind(server: Oid) -> Option<Kind> {
@@ -81,21 +81,16 @@ pub fn reach(server: Oid) -> Result<Arc<Server>> {
 /// The event trigger for ALTER SERVER. It runs as whoever altered the server.
 #[pg_extern]
 fn follow_server(call: pg_sys::FunctionCallInfo) {
-    // SAFETY: each node's tag is checked before it is cast, and a server's name is a String node.
-    unsafe {
-        let context = (*call).context;
-        if !is_a(context, NodeTag::T_EventTriggerData) {
-            let message = "weir.follow_server() can only be called as an event trigger";
-            return Err(Error::unsupported(message)).or_raise();
-        }
-        let statement = (*context.cast::<pg_sys::EventTriggerData>()).parsetree;
-        let name = |text| sql::string(text).unwrap_or_default();
-        if is_a(statement, NodeTag::T_RenameStmt) {
-            let rename = &*statement.cast::<pg_sys::RenameStmt>();
-            renamed(&name((*rename.object.cast::<pg_sys::String>()).sval), &name(rename.newname)).or_raise();
-        } else if is_a(statement, NodeTag::T_AlterForeignServerStmt) {
-            altered(&name((*statement.cast::<pg_sys::AlterForeignServerStmt>()).servername)).or_raise();
-        }
+    let Some(statement) = tree::triggering_statement(call) else {
+        let message = "weir.follow_server() can only be called as an event trigger";
+        return Err(Error::unsupported(message)).or_raise();
+    };
+    if let Some(rename) = statement.get::<pg_sys::RenameStmt>()
+        && let Some(old) = tree::get::<pg_sys::String, _>(rename.object)
+    {
+        renamed(&tree::text(old.sval), &tree::text(rename.newname)).or_raise();
+    } else if let Some(alter) = statement.get::<pg_sys::AlterForeignServerStmt>() {
+        altered(&tree::text(alter.servername)).or_raise();
     }
 }
 

@@ -20,9 +20,7 @@ enum Need {
 
 #[pg_extern]
 fn before_viewed_change(call: pg_sys::FunctionCallInfo) {
-    // SAFETY: Postgres passes a call whose context is null or a node.
-    let trigger = tree::get::<pg_sys::EventTriggerData, _>(unsafe { (*call).context });
-    trigger.and_then(|trigger| Tree::at(trigger.parsetree)).map_or(Ok(()), prepare).or_raise();
+    tree::triggering_statement(call).map_or(Ok(()), prepare).or_raise();
 }
 
 fn prepare(statement: Tree) -> Result<()> {

@@ -12,7 +12,7 @@ use num_bigint::BigInt;
 
 use super::{Numeric, POWERS, digit_count};
 
-const INLINE_BYTES: usize = 12;
+const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
 /// In a view, the bits below the digits: the length and the scale.
 const HEADER_BITS: u32 = 48;
 /// A sort key holds this many digits in each 64-bit word, beside a bit that says that more follow.

@@ -14,11 +14,11 @@ use crate::engine::sort::collate;
 use crate::error::Result;
 use crate::plan::Type;
 use crate::plan::aggregate::{Aggregate, AggregateFunction, TextOrder};
+use crate::plan::calendar::DAY_MICROS;
 use crate::plan::numeric::Numeric;
 
 /// The width of an interval, and of a UUID.
 const FIXED_BYTES: usize = 16;
-const DAY_MICROS: i128 = 86_400_000_000;
 
 type Compare<V> = dyn Fn(&V, &V) -> Ordering + Send + Sync;
 
@@ -49,7 +49,8 @@ fn text_order(order: TextOrder, context: &Context) -> Result<Arc<Compare<str>>> 
 /// An interval's length, as Postgres compares it, from the bytes of its Arrow form.
 fn span(interval: &[u8]) -> i128 {
     let fields = i128::from_le_bytes(interval.try_into().unwrap_or_default());
-    (i128::from(fields as i32) * 30 + i128::from((fields >> 32) as i32)) * DAY_MICROS + (fields >> 64)
+    (i128::from(fields as i32) * 30 + i128::from((fields >> 32) as i32)) * i128::from(DAY_MICROS)
+        + (fields >> 64)
 }
 
 /// Text or bytes. A value of a fixed width is held as its bytes.
