@@ -6,15 +6,44 @@ import sys
 
 import psycopg
 
-from bench import cancel, ingest, load, reader, suites
+from bench import cancel, connections, ingest, load, metadata, queries, reader
 from bench.dataset import Dataset
 from bench.measure import Outcome
+from bench.run import Run, Suite
 from bench.workloads import WORKLOADS
 from rig.database import SOURCES
 from rig.home import RigError
 
-ALL = [*suites.QUICK, *suites.SLOW, *reader.SUITES, *ingest.SUITES, *load.SUITES, *cancel.SUITES]
-SUITES = {s.__name__: s for s in ALL + suites.BY_NAME_ONLY}
+QUICK: list[Suite] = [
+    queries.tpch,
+    queries.uncached,
+    queries.connect,
+    queries.demo,
+    connections.stream,
+]
+ALL: list[Suite] = [
+    *QUICK,
+    queries.cold,
+    queries.distant,
+    queries.tpcds,
+    queries.logs,
+    queries.lookup,
+    queries.files,
+    queries.clickhouse,
+    queries.copy,
+    queries.masks,
+    connections.crowd,
+    connections.pgbench,
+    metadata.detect,
+    metadata.importing,
+    metadata.search,
+    reader.deletes,
+    reader.planning,
+    ingest.ingest,
+    load.load,
+    cancel.cancel,
+]
+SUITES = {suite.__name__: suite for suite in [*ALL, queries.large]}
 
 
 def parse() -> argparse.Namespace:
@@ -23,7 +52,7 @@ def parse() -> argparse.Namespace:
         epilog="suites:\n" + "\n".join(f"  {n:12}{s.__doc__}" for n, s in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    quick = ", ".join(suite.__name__ for suite in suites.QUICK)
+    quick = ", ".join(suite.__name__ for suite in QUICK)
     parser.add_argument("suites", nargs="*", help=f"default: {quick}; `all` leaves out only large")
     parser.add_argument("-q", "--queries", nargs="+", default=[], help="only these queries")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the size of the data")
@@ -50,9 +79,9 @@ def main() -> None:
         return
     chosen = list(ALL) if "all" in arguments.suites else []
     chosen += [SUITES[name] for name in arguments.suites if name != "all"]
-    run = suites.Run(Outcome(), arguments.scale, arguments.queries)
+    run = Run(Outcome(), arguments.scale, arguments.queries)
     print(f"{len(os.sched_getaffinity(0))} cores, OPT={os.environ.get('OPT')}, scale {run.scale:g}")
-    for suite in chosen or suites.QUICK:
+    for suite in chosen or QUICK:
         print(f"\n{suite.__name__}: {suite.__doc__}", flush=True)
         try:
             suite(run)

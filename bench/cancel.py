@@ -1,7 +1,7 @@
 """The suite on stopping."""
 
 from bench.measure import verdict
-from bench.suites import Run
+from bench.run import Run
 from interrupts import POINTS, WAYS, interrupt, staged
 from rig.database import Database
 
@@ -30,6 +30,3 @@ def cancel(run: Run) -> None:
         print(
             f"Target {_TARGET_MS} ms for {what}: {longest:.0f} ms, {verdict(longest < _TARGET_MS)}"
         )
-
-
-SUITES = [cancel]

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import clickhouse_connect
 
 from bench.measure import verdict
-from bench.suites import Run
+from bench.run import Run
 from rig import clickhouse
 from rig.database import Database, approve_unmasked
 from rig.usage import peak_usage
@@ -81,6 +81,3 @@ def ingest(run: Run) -> None:
         approve_unmasked(db, model)
         expected = db.rows(f"SELECT {_TOTALS} FROM clickhouse.events")
         run.outcome.check("totals", expected, db.rows(f"SELECT {_TOTALS} FROM {model}"))
-
-
-SUITES = [ingest]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from bench import workloads
 from bench.dataset import Dataset
 from bench.measure import Contender, Fetch, Rows, Target, race, verdict
-from bench.suites import Run
+from bench.run import Run
 from lake.writer import s3_client
 from rig import copies, seaweed
 from rig.database import approve_unmasked, drop_namespace
@@ -128,6 +128,3 @@ def load(run: Run) -> None:
         race(run.outcome, queries, entrants, lambda _: expected, [Target(entrants[1].name, mean=2)])
         _partitioned(run, loads, expected)
         drop_namespace(loads.catalog, loads.namespace)
-
-
-SUITES = [load]

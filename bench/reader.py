@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bench import contenders, duck
 from bench.measure import Rows, Target, race, verdict
-from bench.suites import Run
+from bench.run import Run
 from lake.writer import Table, column, s3_client
 from rig import seaweed
 from rig.database import Database
@@ -125,6 +125,3 @@ def planning(run: Run) -> None:
                 )
                 print(f"The {state} query: {(time.perf_counter() - start) * 1000:.0f} ms")
         print(f"Target under 500 MB: {peak.private_mb:.0f} MB, {verdict(peak.private_mb < 500)}")
-
-
-SUITES = [deletes, planning]
