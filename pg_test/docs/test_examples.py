@@ -221,6 +221,7 @@ def development(page):
     for case in cases.read(file):
         case.run(page.fixture("sample"))
     page.skip("make fuzz", "restarts the rig; test_generated.py runs the generator")
+    page.skip("WEIR_EXECUTOR_QUERIES", "a longer run of a test that `make test` has")
     names = {}
     exec(page.take("def test_sum"), names)
     names["test_sum"](page.fixture("db"))
@@ -339,7 +340,6 @@ def scale_out(page):
         page.shows("Not Sent", db.plan(total))
     finally:
         db.clickhouse(f"DROP NAMED COLLECTION {db.name}")
-    page.skip("WEIR_EXECUTOR_QUERIES", "a longer run of a test that `make test` has")
 
 
 @script
