@@ -2,14 +2,14 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
 from lake.checks import rows_every_way
 from rig.database import approve_unmasked
+from rig.home import CHECKOUT
 
-CORPUS = Path(__file__).parents[2] / "shared" / "iceberg-corpus"
+CORPUS = CHECKOUT.parent / "shared" / "iceberg-corpus"
 if not CORPUS.exists():
     pytest.skip(f"THE ICEBERG CORPUS IS NOT AT {CORPUS}", allow_module_level=True)
 CASES = json.loads((CORPUS / "cases.json").read_text())

@@ -1,33 +1,22 @@
 """A user mapping's secrets are kept where only superusers can read them, and go nowhere else."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 
+from lake.front import Response, serving
 from rig.database import Database
 
 
-class Listener(HTTPServer):
+class Listener:
     """A stand-in for ClickHouse that notes each password and refuses it."""
 
     def __init__(self):
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(handler):
-                body = handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
-                # The kill of an earlier check's query may come at any time.
-                if b"KILL" not in body + handler.path.encode():
-                    self.passwords.add(handler.headers.get("X-ClickHouse-Key"))
-                handler.send_error(403)
-
-            do_GET = do_POST
-
-            def log_message(handler, *_):
-                pass
-
-        super().__init__(("127.0.0.1", 0), Handler)
         self.passwords = set()
-        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __call__(self, request):
+        # The kill of an earlier check's query may come at any time.
+        if b"KILL" not in request.body + request.target.encode():
+            self.passwords.add(request.headers["X-ClickHouse-Key"])
+        return Response(403)
 
     def sent_by(self, session, server="s"):
         self.passwords.clear()
@@ -37,10 +26,10 @@ class Listener(HTTPServer):
 
 @pytest.fixture
 def listener():
-    with Listener() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
+    listener = Listener()
+    with serving(listener) as front:
+        listener.url = front.url
+        yield listener
 
 
 @pytest.fixture

@@ -1,16 +1,12 @@
 """The steps behind `make build`, `package` and `package-test`, and the check of licences."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 from release import debian, stage
-from rig.home import RigError
+from rig.home import RigError, run_command
 
 
 def main(arguments: list[str]) -> None:
-    os.umask(0o022)
     # The others need only Python's own library, so that `make install` installs no package.
     match arguments:
         case ["licences"]:
@@ -30,9 +26,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except RigError as error:
-        sys.exit(str(error))
-    except subprocess.CalledProcessError as error:
-        sys.exit(error.returncode)
+    run_command(main)

@@ -3,18 +3,17 @@
 import json
 import signal
 import socket
-import ssl
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import trustme
 
 from governed import CANARY
+from lake.front import Response, certified_by, serving
 from rig.daemon import wait_until
 
-STALL, HANG_UP = object(), object()
+STALL = Response(sent="nothing", then="stall")
+HANG_UP = Response(sent="nothing", then="close")
 COUNT = "SELECT count(*) FROM iceberg.people"
 
 
@@ -36,46 +35,30 @@ def queries(sql):
     return calls("query", {"sql": sql})
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request | {"path": self.path, "headers": self.headers})
-        step = self.server.script.pop(0)
-        if step is STALL:
-            self.server.finished.wait()
-        elif step is not HANG_UP:
-            status, body = step
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(body.encode())))
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-    def log_message(self, *_):
-        pass
-
-
-class Endpoint(ThreadingHTTPServer):
+class Endpoint:
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.script, self.requests, self.finished = [], [], threading.Event()
+        self.script, self.requests = [], []
+
+    def __call__(self, request):
+        asked = json.loads(request.body)
+        self.requests.append(asked | {"path": request.path, "headers": request.headers})
+        step = self.script.pop(0)
+        if isinstance(step, Response):
+            return step
+        status, body = step
+        return Response(status, body.encode(), {"Location": "/elsewhere"})
 
     def told(self, request):
         """The last message of a request."""
         return self.requests[request]["messages"][-1]["content"]
 
-    def handle_error(self, *_):
-        pass
-
 
 @pytest.fixture
 def endpoint():
-    with Endpoint() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.finished.set()
-        server.shutdown()
+    endpoint = Endpoint()
+    with serving(endpoint) as front:
+        endpoint.url = f"{front.url}/v1"
+        yield endpoint
 
 
 @pytest.fixture
@@ -235,16 +218,13 @@ def test_ctrl_c_ends_the_question_and_not_the_conversation(people, weir, endpoin
 
 
 def test_https_is_verified(people, weir, tmp_path):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority, endpoint = trustme.CA(), Endpoint()
     authority.cert_pem.write_to_path(tmp_path / "own.pem")
     trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
-    with Endpoint() as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.script = [says("Hello.")]
-        arguments = ["ask", "--endpoint", server.url.replace("http", "https"), "hello"]
+    endpoint.script = [says("Hello.")]
+    with serving(endpoint, certified_by(authority)) as front:
+        arguments = ["ask", "--endpoint", f"{front.url}/v1", "hello"]
         for roots, expected in (("other.pem", "certificate"), ("own.pem", "Hello.")):
-            threading.Thread(target=server.handle_request, daemon=True).start()
             result = weir(people, *arguments, env={"SSL_CERT_FILE": tmp_path / roots})
             assert expected in result.stdout + result.stderr
-        assert len(server.requests) == 1
+        assert len(endpoint.requests) == 1

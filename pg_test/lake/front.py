@@ -17,6 +17,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Literal
 from urllib.parse import parse_qsl, quote, urlsplit
 
+import trustme
+
 from rig import clickhouse as engine
 from rig import seaweed
 from rig.front.body import read_body
@@ -67,6 +69,12 @@ class Front:
     answer: Callable[[Request], Response]
     requests: list[Request] = field(default_factory=list)
     stalled: set[socket.socket] = field(default_factory=set)
+
+
+def certified_by(authority: trustme.CA) -> ssl.SSLContext:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(LOOPBACK).configure_cert(tls)
+    return tls
 
 
 @contextmanager

@@ -383,10 +383,10 @@ class Table:
     def save(self) -> None:
         self.put(self.metadata_path, json.dumps(self.metadata()).encode())
 
-    def attach(self, session: Session, name: str, server: str = "lake") -> None:
+    def attach(self, session: Session, name: str) -> None:
         """Makes the foreign table, with no column masked."""
         self.save()
-        session.run("SELECT weir.attach($1, $2, $3)", [name, server, self.metadata_path])
+        session.run("SELECT weir.attach($1, 'lake', $2)", [name, self.metadata_path])
         approve_unmasked(session, name)
 
 

@@ -27,8 +27,8 @@ def no_schedule_left(db):
     db.run("SELECT weir.unschedule(name) FROM weir.schedules")
 
 
-def schedule(session, name, command, cron=EVERY_SECOND):
-    session.run("SELECT weir.schedule($1, $2, $3)", [name, cron, command])
+def schedule(session, name, command):
+    session.run("SELECT weir.schedule($1, $2, $3)", [name, EVERY_SECOND, command])
 
 
 def runs(session, name, status):

@@ -2,11 +2,9 @@
 
 import os
 import shlex
-import subprocess
-import sys
 
 from rig import build, clickhouse, postgres, seaweed
-from rig.home import MAJORS, RigError, locked
+from rig.home import MAJORS, RigError, locked, run_command
 
 
 def up() -> None:
@@ -42,8 +40,6 @@ def environment() -> dict[str, str]:
 
 
 def main(arguments: list[str]) -> None:
-    # Under root, the cluster's own user must be able to read what is installed.
-    os.umask(0o022)
     match arguments:
         case ["up"]:
             up()
@@ -64,9 +60,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except RigError as error:
-        sys.exit(str(error))
-    except subprocess.CalledProcessError as error:
-        sys.exit(error.returncode)
+    run_command(main)

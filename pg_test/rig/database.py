@@ -141,9 +141,9 @@ class Database(Session):
             with suppress(RigError):
                 clickhouse.query(f"KILL QUERY WHERE query_id = '{query_id}'")
 
-    def clickhouse(self, statement: str, data: bytes | None = None) -> str:
+    def clickhouse(self, statement: str) -> str:
         """Runs a statement in this database's ClickHouse database, and returns its output."""
-        return clickhouse.query(statement, data, database=self.clickhouse_database).decode()
+        return clickhouse.query(statement, database=self.clickhouse_database).decode()
 
     def table(
         self,

@@ -5,7 +5,9 @@ import json
 import os
 import random
 import socket
-from collections.abc import Iterator, Sequence
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,6 +23,18 @@ _PORTS = range(20000, 32000)
 
 class RigError(Exception):
     """A failure whose message is all that the user needs."""
+
+
+def run_command(main: Callable[[list[str]], None]) -> None:
+    """Runs `main` on the process's arguments. An expected failure exits without a traceback."""
+    # Under root, Postgres's own user must be able to read what is installed.
+    os.umask(0o022)
+    try:
+        main(sys.argv[1:])
+    except RigError as error:
+        sys.exit(str(error))
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)
 
 
 @contextmanager

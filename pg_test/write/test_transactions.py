@@ -7,7 +7,6 @@ import psycopg
 import pytest
 
 THREE = "VALUES (1, 'a'), (2, 'b'), (3, 'c')"
-WEIR = ("Weir",)
 
 
 def ids(session, name):

@@ -1,107 +1,20 @@
-"""Logins, retries and stores, through fronts on loopback that follow each service's protocol."""
+"""Logins, retries and listings, through fronts on loopback that follow the REST protocol."""
 
-import base64
-import socket
-import ssl
 import threading
-from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl
 
-import pyarrow as pa
 import pytest
 import trustme
 
-from lake.front import Response, catalog, download, serving, signer
-from lake.writer import Table, column, list_of, s3_client, struct_of
-from rig import copies, postgres, seaweed
-from rig.database import Database, approve_unmasked
-from rig.home import LOOPBACK
-from rig.session import options_clause
-
-KEYS = seaweed.mapping_options()
-TOTAL = 66
-
-
-@pytest.fixture(scope="module")
-def lake(module_db):
-    copies.write_iceberg(module_db.catalog, (module_db.name, "t"), pa.table({"id": range(12)}), 3)
-    module_db.catalog.create_table((module_db.name, "u"), pa.schema({"id": pa.int64()}))
-    return module_db
-
-
-@pytest.fixture
-def front():
-    with ExitStack() as stack:
-        yield lambda *arguments: stack.enter_context(serving(*arguments))
-
-
-class Server:
-    """A foreign server, and a schema of the same name for its tables."""
-
-    def __init__(self, db, name):
-        self.db, self.name = db, name
-        self.total = f"SELECT sum(id) FROM {name}.t"
-
-    def create(self, uri=None, mapping=KEYS, **options):
-        address = {"uri": uri or seaweed.rest_uri(), "warehouse": seaweed.WAREHOUSE}
-        options = address | seaweed.server_options() | options
-        self.db.run(
-            f"CREATE SCHEMA {self.name};"
-            f"CREATE SERVER {self.name} FOREIGN DATA WRAPPER weir_iceberg"
-            f" {options_clause(options)};"
-            f"CREATE USER MAPPING FOR PUBLIC SERVER {self.name} {options_clause(mapping)}"
-        )
-        return self
-
-    def importing(self, schema=None):
-        schema = schema or self.db.name
-        return f'IMPORT FOREIGN SCHEMA "{schema}" FROM SERVER {self.name} INTO {self.name}'
-
-    def open(self, schema=None):
-        self.db.run(self.importing(schema))
-        approve_unmasked(self.db, f"{self.name}.t")
-        return self
-
-    def attach(self, table, root="s3://box"):
-        """As if the table's directory had been copied to `root`."""
-        copy = [f"{root}/metadata/v1.metadata.json", table.location, root]
-        self.db.run("SELECT weir.attach($1, $2, $3, $4, $5)", [f"{self.name}.t", self.name, *copy])
-        approve_unmasked(self.db, f"{self.name}.t")
-
-    def read(self):
-        self.db.run("SELECT weir.clear_cache()")
-        return self.db.value(self.total)
-
-    def fails(self, query, sqlstate, cause):
-        error = self.db.error(query)
-        assert error.sqlstate == sqlstate, error
-        assert f'"{self.name}"' in str(error) and cause in str(error), error
-        assert "hush" not in str(error)
-
-    def check(self):
-        return self.db.rows("SELECT step, ok FROM weir.check($1)", [self.name])
-
-
-@pytest.fixture
-def server(lake, tmp_name):
-    return Server(lake, tmp_name)
+from lake.front import Response, catalog, certified_by, signer
+from lake.server import KEYS, TOTAL, Server, s3
+from rig import postgres, seaweed
+from rig.database import Database
 
 
 def loads_table(request):
     return "/tables/" in request.path
-
-
-def from_directory(request, directory):
-    """Serves the directory as the bucket or container `box`."""
-    path = Path(directory + unquote(request.path).removeprefix("/box"))
-    return download(request, path.read_bytes())
-
-
-def s3(request):
-    with s3_client().open_input_file(unquote(request.path[1:])) as file:
-        return download(request, file.read())
 
 
 def test_a_bearer_token_is_checked_by_every_statement(server, front):
@@ -266,14 +179,6 @@ def test_an_unchanged_table_is_not_sent_again(server, front):
     assert not store.requests
 
 
-def test_a_new_connection_fetches_no_file_again(server, front):
-    store = front(s3)
-    server.create(**{"s3.endpoint": store.url}).open().read()
-    store.requests.clear()
-    assert server.db.session().value(server.total) == TOTAL
-    assert not store.requests
-
-
 def test_busy_servers_are_retried_within_bounds(server, front):
     def flaky(serve):
         refusals = {}
@@ -302,38 +207,14 @@ def test_a_stalled_server(server, front):
     assert server.read() == TOTAL
 
 
-@pytest.fixture
-def closed_port():
-    with socket.socket() as reserved:
-        reserved.bind((LOOPBACK, 0))
-        yield f"http://{LOOPBACK}:{reserved.getsockname()[1]}"
-
-
 def test_a_stopped_catalog(server, closed_port):
     server.create(closed_port).fails(server.importing(), "08006", "connection refused")
     assert server.check() == [("address", False)]
 
 
-def test_a_stopped_store(server, closed_port):
-    server.create(**{"s3.endpoint": closed_port}).db.run(server.importing())
-    server.fails(f"SELECT weir.scan('{server.name}.t')", "08006", "connection refused")
-
-
-def test_a_wrong_key(server):
-    server.create(mapping=KEYS | {"s3.secret-access-key": "hush"}).db.run(server.importing())
-    server.fails(f"SELECT weir.scan('{server.name}.t')", "28000", "SignatureDoesNotMatch")
-    assert server.check()[-2:] == [("catalog login", True), ("storage", False)]
-
-
 def test_a_sound_server_passes_every_step(server):
     steps = ["address", "TLS", "catalog login", "storage"]
     assert server.create().check() == [(step, True) for step in steps]
-
-
-def certified_by(authority):
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(LOOPBACK).configure_cert(tls)
-    return tls
 
 
 def test_a_catalog_and_a_store_over_https(lake, front, monkeypatch):
@@ -376,25 +257,6 @@ def test_a_missing_schema_or_table(server, front):
     server.fails(server.importing("nowhere"), "HV00Q", "does not exist")
 
 
-def test_one_role_is_not_served_from_what_another_read(server):
-    role = server.db.role("other")
-    wrong = options_clause(KEYS | {"s3.secret-access-key": "hush"})
-    server.create().open().db.run(
-        f"CREATE USER MAPPING FOR {role} SERVER {server.name} {wrong};"
-        f"GRANT USAGE ON SCHEMA {server.name} TO {role}; GRANT SELECT ON {server.name}.t TO {role}"
-    )
-    assert server.read() == TOTAL
-    with server.db.trial({"role": role}):
-        server.fails(server.total, "28000", "403")
-
-
-@pytest.fixture
-def local_table(lake, tmp_name):
-    table = Table(f"{lake.directory}/{tmp_name}", [column(1, "id", "long")])
-    table.commit(table.data(pa.table({"id": range(12)})))
-    return table
-
-
 @pytest.mark.parametrize("warehouse", [seaweed.WAREHOUSE, "file://{}-other", "file://{}/data"])
 def test_a_catalog_cannot_name_local_files(server, front, local_table, warehouse):
     def answer(request):
@@ -406,90 +268,3 @@ def test_a_catalog_cannot_name_local_files(server, front, local_table, warehouse
     server.create(front(answer).url, warehouse=warehouse.format(local_table.location))
     server.db.run(server.importing())
     server.fails(f"SELECT weir.scan('{server.name}.t')", "42501", "outside the server's warehouse")
-
-
-ACCOUNT_KEY = base64.b64encode(b"hush").decode()
-AZURE = "abfss://box@acme.dfs.core.windows.net"
-
-
-@pytest.mark.parametrize(
-    ("root", "host_option", "mapping", "is_authorized"),
-    [
-        ("s3://box", "s3.endpoint", {}, lambda r: "Authorization" not in r.headers),
-        ("s3a://box", "s3.endpoint", KEYS, lambda r: signer(r, seaweed.SECRET)),
-        ("gs://box", "gcs.service.host", {}, lambda r: "Authorization" not in r.headers),
-        (
-            *("gs://box", "gcs.service.host", {"gcs.oauth2.token": "hush"}),
-            lambda r: r.headers["Authorization"] == "Bearer hush",
-        ),
-        (AZURE, "adls.account-host", {}, lambda r: "Authorization" not in r.headers),
-        (
-            *(AZURE, "adls.account-host", {"adls.sas-token": "sv=1&sig=hush%2B"}),
-            lambda r: r.query == {"sv": "1", "sig": "hush+"},
-        ),
-        (
-            *(AZURE, "adls.account-host", {"adls.account-key": ACCOUNT_KEY}),
-            lambda r: r.headers["Authorization"].startswith("SharedKey acme:"),
-        ),
-    ],
-    ids=["s3", "s3 keys", "gcs", "gcs token", "azure", "azure sas", "azure key"],
-)
-def test_stores(server, front, local_table, root, host_option, mapping, is_authorized):
-    def answer(request):
-        allowed = is_authorized(request)
-        return from_directory(request, local_table.location) if allowed else Response(403)
-
-    store = front(answer)
-    server.create(mapping=mapping, **{host_option: store.url}).attach(local_table, root)
-    assert server.read() == TOTAL
-    # Even with everything cached, the store has its say.
-    store.answer = lambda _: Response(403, b"<Error><Code>Denied</Code>hush</Error>")
-    server.fails(server.total, "28000", "403 Forbidden (Denied)")
-
-
-def test_a_new_connection_fetches_no_delete_file_again(server, front, local_table):
-    data = local_table.data(pa.table({"id": [100, 200]}))
-    local_table.commit(data, local_table.position_deletes({data.path: [0]}))
-    local_table.commit(local_table.equality_deletes(pa.table({"id": [200]})))
-    store = front(lambda request: from_directory(request, local_table.location))
-    server.create(**{"s3.endpoint": store.url}).attach(local_table)
-    assert server.read() == TOTAL
-    store.requests.clear()
-    assert server.db.session().value(server.total) == TOTAL
-    assert [request.path for request in store.requests] == ["/box/metadata/v1.metadata.json"]
-
-
-def test_only_the_bytes_that_a_query_needs_are_fetched(server, front):
-    rows = 40_000
-    noise = [b"%040d" % n for n in range(rows)]
-    point = struct_of(column(4, "x", "long"), column(5, "noise", "binary"))
-    fields = [
-        column(1, "id", "long"),
-        column(2, "noise", list_of(9, "binary")),
-        column(3, "p", point),
-    ]
-    table = Table(f"{server.db.directory}/{server.name}", fields)
-    points = [{"x": n, "noise": noise[n]} for n in range(rows)]
-    data = pa.table({"id": range(rows), "noise": [[n] for n in noise], "p": points})
-    file = table.data(data, row_group_size=rows // 4, compression="none", use_dictionary=False)
-    table.commit(file)
-    sizes = []
-
-    def answer(request):
-        response = from_directory(request, table.location)
-        sizes.extend([len(response.body)] if request.path.endswith(".parquet") else [])
-        return response
-
-    server.create(**{"s3.endpoint": front(answer).url}).attach(table)
-
-    def fetched(query, expected):
-        server.db.run("SELECT weir.clear_cache()")
-        sizes.clear()
-        assert server.db.value(query.replace(" t ", f" {server.name}.t ")) == expected
-        return len(sizes), sum(sizes) / file.entry["file_size_in_bytes"]
-
-    # The footer, then one request for the neighbouring columns of the one row group.
-    requests, share = fetched("SELECT cardinality(noise) FROM t WHERE id = 5", 1)
-    assert requests == 2 and share < 0.2
-    _, share = fetched("SELECT count(*) FROM t WHERE p ->> 'x' = '7'", 1)
-    assert share < 0.15
