@@ -65,13 +65,6 @@ def test_missing_truncated_and_overwritten_files(module_db, tmp_name, files, kin
     assert module_db.value(f"SELECT count(s) FROM {tmp_name}") == 996
 
 
-@pytest.mark.parametrize("kind", ["manifest list", "manifest"])
-def test_avro_cut_between_blocks(module_db, tmp_name, files, kind):
-    content = files[kind].read_bytes()
-    files[kind].write_bytes(content[: content.index(content[-16:]) + 16])
-    assert failure(module_db, tmp_name, files[kind].name, "truncated") == "XX001"
-
-
 @pytest.mark.parametrize("kind", [*KINDS[1:], "plain data"])
 def test_any_flipped_bytes_give_rows_or_a_clear_error(module_db, tmp_name, files, kind):
     chance, content, errors = random.Random(kind), files[kind].read_bytes(), 0

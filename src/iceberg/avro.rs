@@ -21,6 +21,19 @@ const SYNC_BYTES: usize = 16;
 const LIMIT_ENTRIES: usize = 4_000_000;
 /// The parts of a record that take no bytes. They cost time that the file's size does not bound.
 const MOST_EMPTY_PARTS: usize = 100;
+/// Where Avro's libraries start a new block: Rust's and fastavro, C++'s, Java's, and Weir itself.
+const FULL_BLOCK_BYTES: [usize; 4] = [16_000, 16 << 10, 64_000, BLOCK_BYTES];
+/// The same for Go's.
+const FULL_BLOCK_RECORDS: i64 = 100;
+pub const BLOCK_BYTES: usize = 1 << 20;
+
+/// A file that is cut between two blocks is still valid, and only its last block gives a hint of that.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// There is no block, or a writer with more records would have started another just here.
+    Abrupt,
+    Ordinary,
+}
 
 #[derive(Clone, Debug)]
 pub enum Schema {
@@ -286,8 +299,11 @@ impl<'a> File<'a> {
     }
 
     /// Calls `record` at each record, whose fields it must read or skip in order.
-    pub fn records(mut self, mut record: impl FnMut(&mut Cursor<'_>, &[Field]) -> Result<()>) -> Result<()> {
-        let (mut entries, mut plain_bytes) = (0, 0);
+    pub fn records(
+        mut self,
+        mut record: impl FnMut(&mut Cursor<'_>, &[Field]) -> Result<()>,
+    ) -> Result<Ending> {
+        let (mut entries, mut plain_bytes, mut ending) = (0, 0, Ending::Abrupt);
         while !self.blocks.0.is_empty() {
             let count = self.blocks.varint()?;
             let block = self.blocks.sized()?;
@@ -304,14 +320,19 @@ impl<'a> File<'a> {
                 return Err(too_large());
             }
             check_entries(entries)?;
+            let mut last_start = 0;
             for _ in 0..count {
+                last_start = block.len() - cursor.0.len();
                 record(&mut cursor, self.schema.fields()?)?;
             }
             if !cursor.0.is_empty() {
                 return Err(malformed());
             }
+            let is_full = count == FULL_BLOCK_RECORDS
+                || FULL_BLOCK_BYTES.iter().any(|full| (last_start..=block.len()).contains(full));
+            ending = if is_full { Ending::Abrupt } else { Ending::Ordinary };
         }
-        Ok(())
+        Ok(ending)
     }
 }
 

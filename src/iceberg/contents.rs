@@ -1,5 +1,7 @@
 //! All the files of one snapshot, and what their manifests say about each column.
 
+mod list;
+
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -7,7 +9,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::damaged;
+pub use self::list::manifests;
 use super::deletes::DeleteIndex;
 use super::manifest::{Content, DataFile, Manifest, ManifestFile};
 use super::memo::{self, Key, Weigh};
@@ -143,27 +145,6 @@ fn key(storage: &Storage, metadata: &Metadata, snapshot: &Snapshot) -> Key {
     Key::of((storage.scope, &metadata.identity, snapshot_id, manifest_list, manifests))
 }
 
-/// The entries of a snapshot's manifest list.
-pub fn manifests(
-    storage: &Arc<Storage>,
-    metadata: &Metadata,
-    snapshot: &Snapshot,
-) -> impl Future<Output = Result<Vec<ManifestFile>>> + use<> {
-    let (list, inline) = (snapshot.manifest_list.clone(), snapshot.manifests.clone());
-    let has_files = snapshot.summary("total-data-files").is_some_and(|count| count != "0");
-    let (key, storage) = (key(storage, metadata, snapshot), storage.clone());
-    async move {
-        match (list, inline) {
-            (Some(list), _) => storage
-                .parse_shared(key.about(&list), storage.whole(&list), |bytes| parse_list(bytes, has_files))
-                .await
-                .map_err(|error| storage.blame(&list, error)),
-            (None, Some(paths)) => Ok(paths.iter().map(|path| ManifestFile::inline(path)).collect()),
-            (None, None) => Err(storage.blame("metadata", damaged("a snapshot has no manifests"))),
-        }
-    }
-}
-
 pub async fn read_manifests(
     storage: &Arc<Storage>,
     metadata: &Arc<Metadata>,
@@ -174,14 +155,6 @@ pub async fn read_manifests(
         .map(|listed| read_manifest(storage.clone(), metadata.clone(), listed.clone()))
         .collect();
     stream::iter(reads).buffered(MANIFESTS_AT_ONCE).try_collect().await
-}
-
-fn parse_list(bytes: &Bytes, has_files: bool) -> Result<Vec<ManifestFile>> {
-    let listed = ManifestFile::parse_list(bytes)?;
-    if listed.is_empty() && has_files {
-        return Err(damaged("it is truncated: it lists no manifest, though the snapshot has files"));
-    }
-    Ok(listed)
 }
 
 /// Snapshots share most of their manifests, so a new one costs only what it adds.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::avro::{self, Cursor, Field, Schema};
+use super::avro::{self, Cursor, Ending, Field, Schema};
 use super::memo::Weigh;
 use super::metadata::{PartitionSpec, Transform};
 use super::{damaged, encrypted};
@@ -184,9 +184,9 @@ impl ManifestFile {
         Self { path: path.to_owned(), ..Self::default() }
     }
 
-    pub fn parse_list(bytes: &[u8]) -> Result<Vec<Self>> {
+    pub fn parse_list(bytes: &[u8]) -> Result<(Vec<Self>, Ending)> {
         let (mut manifests, mut summaries) = (Vec::new(), 0);
-        avro::File::open(bytes)?.records(|cursor, fields| {
+        let ending = avro::File::open(bytes)?.records(|cursor, fields| {
             let mut manifest = Self::default();
             let mut path = None;
             for Field { id, schema } in fields {
@@ -217,7 +217,7 @@ impl ManifestFile {
             manifests.push(manifest);
             Ok(())
         })?;
-        Ok(manifests)
+        Ok((manifests, ending))
     }
 }
 
@@ -232,8 +232,8 @@ impl Manifest {
         let spec_id = listed.spec_id.or(avro.header("partition-spec-id").and_then(|id| id.parse().ok()));
         let spec = specs.get(&spec_id.unwrap_or(0));
         let spec = spec.ok_or_else(|| damaged("the table's metadata lacks its partition spec"))?;
-        let (mut files, mut scratch, mut entries) = (Vec::new(), Scratch::default(), 0);
-        avro.records(|cursor, fields| {
+        let (mut files, mut scratch) = (Vec::new(), Scratch::default());
+        let ending = avro.records(|cursor, fields| {
             let (mut status, mut sequence_number, mut file) = (None, None, None);
             for Field { id, schema } in fields {
                 match id {
@@ -243,7 +243,6 @@ impl Manifest {
                     _ => cursor.skip(schema)?,
                 }
             }
-            entries += 1;
             if required(status.filter(|status| (0..=DELETED).contains(status)), "status")? != DELETED {
                 let sequence_number = sequence_number.unwrap_or(listed.sequence_number);
                 let mut file = DataFile { sequence_number, ..required(file, "data_file")? };
@@ -258,8 +257,13 @@ impl Manifest {
         // Avro cut between two blocks is still valid. Tools that rewrite paths leave a stale length,
         // so that alone proves nothing.
         let is_short = listed.length.is_some_and(|length| length > bytes.len() as i64);
-        if is_short && listed.live_files().map_or(entries == 0, |live| live > files.len() as i64) {
-            return Err(damaged("it is truncated: the manifest list counts more entries"));
+        let lacks_entries = match listed.live_files() {
+            Some(live) if live >= files.len() as i64 => live > files.len() as i64,
+            // Version 1 need not count, and ClickHouse has counted 1 for any number.
+            _ => ending == Ending::Abrupt,
+        };
+        if is_short && lacks_entries {
+            return Err(damaged("it is truncated: the manifest list gives a greater length"));
         }
         Ok(Self { spec: spec.clone(), files })
     }

@@ -5,8 +5,7 @@ use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
-
-const BLOCK_BYTES: usize = 1 << 20;
+use crate::iceberg::avro::BLOCK_BYTES;
 
 pub fn field(id: i32, name: &str, ty: impl Into<Json>) -> Json {
     json!({"name": name, "type": ty.into(), "field-id": id})
