@@ -1,5 +1,6 @@
 //! Fetches and decodes columns of one row group, reading only the leaves that their types name.
 
+mod codecs;
 pub mod pages;
 
 use std::collections::HashMap;
@@ -18,7 +19,6 @@ use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
-use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{SchemaDescriptor, Type as ParquetType, TypePtr};
 
 use super::conform;
@@ -341,10 +341,7 @@ impl RowGroups for Chunks<'_> {
         let leaf = self.first_leaf + leaf;
         let chunk = self.group.chunk(leaf);
         let bytes = self.bytes.get(&leaf).cloned().unwrap_or_default();
-        let window = Arc::new(Window { start: chunk.byte_range().0, bytes });
-        let (rows, column) = (self.group.rows, chunk.column_descr_ptr());
-        let pages = Box::new(SerializedPageReader::new(window, chunk, rows, None)?);
-        let pages = pages::Vetted::new(pages, column, rows, self.decoded_bytes.clone())?;
+        let pages = pages::Vetted::new(chunk, bytes, self.group.rows, self.decoded_bytes.clone())?;
         Ok(Box::new(OneChunk(Some(Box::new(pages)))))
     }
 

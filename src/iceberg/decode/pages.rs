@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytes::Bytes;
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
+use super::codecs::{self, Inflater};
 use crate::error::{Error, Result, SqlState};
 use crate::iceberg::footer::vet::varint;
 
@@ -26,6 +29,7 @@ pub fn check_size(name: &str, bytes: u64) -> Result<()> {
 /// The pages of one leaf.
 pub struct Vetted {
     pages: Box<dyn PageReader>,
+    inflater: Option<Inflater>,
     column: ColumnDescPtr,
     /// What all the leaves of the column have come to.
     total_bytes: Arc<AtomicU64>,
@@ -41,12 +45,14 @@ fn refused() -> ParquetError {
 
 impl Vetted {
     pub fn new(
-        pages: Box<dyn PageReader>,
-        column: ColumnDescPtr,
+        chunk: &ColumnChunkMetaData,
+        bytes: Bytes,
         rows: usize,
         total_bytes: Arc<AtomicU64>,
     ) -> ParquetResult<Self> {
-        let mut vetted = Self { pages, column, total_bytes, counted_bytes: 0, values: 0, page_bytes: 0 };
+        let ((pages, inflater), column) = (codecs::open(chunk, bytes, rows)?, chunk.column_descr_ptr());
+        let mut vetted =
+            Self { pages, inflater, column, total_bytes, counted_bytes: 0, values: 0, page_bytes: 0 };
         vetted.reach(rows as u64 * vetted.value_bytes()).map(|()| vetted)
     }
 
@@ -139,7 +145,12 @@ impl Iterator for Vetted {
 
 impl PageReader for Vetted {
     fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
-        let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
+        let Some(mut page) = self.pages.get_next_page()? else { return Ok(None) };
+        if let Some(mut inflater) = self.inflater.take() {
+            let inflated = inflater.inflate(&mut page, |bytes| self.reach(self.page_bytes + bytes).is_ok());
+            self.inflater = Some(inflater);
+            inflated.ok_or_else(refused)?;
+        }
         self.check(&page).ok_or_else(refused)?;
         self.values += if page.is_dictionary_page() { 0 } else { page.num_values().into() };
         self.page_bytes += page.buffer().len() as u64;

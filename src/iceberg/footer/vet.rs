@@ -65,6 +65,19 @@ pub fn vet(thrift: &[u8]) -> Result<()> {
     if walk.open_groups.is_empty() { Ok(()) } else { Err(corrupt()) }
 }
 
+/// Takes a page's header, and gives the page's sizes: decompressed, and as it is stored.
+pub fn page_sizes(bytes: &mut &[u8]) -> Option<[usize; 2]> {
+    let (mut walk, mut sizes) = (Walk { rest: bytes, open_groups: Vec::new(), path_bytes: 0 }, [0; 2]);
+    let seen = |id, stored| {
+        if let 2 | 3 = id {
+            sizes[id - 2] = (stored as u32 / 2) as usize;
+        }
+    };
+    walk.fields(&[Int; 3], 0, seen).ok()?;
+    *bytes = walk.rest;
+    Some(sizes)
+}
+
 /// Takes an unsigned number in groups of seven bits, as Thrift, Snappy and Parquet's encodings have it.
 pub fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let length = bytes.iter().take(10).position(|byte| *byte < 0x80)? + 1;
