@@ -1,9 +1,11 @@
 //! One run of a plan: the backend serves the engine's requests, and takes its rows.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
 use pgrx::pg_sys::{self, Datum, EState, ExprContext, ExprState, ParamListInfo, Query};
 
 use super::input::{self, Opener, Reading};
@@ -20,6 +22,33 @@ use crate::pg::{query, tree, wait};
 
 /// So many rows become datums at a time, which then stay in the processor's cache until they are used.
 const CONVERTED_ROWS: usize = 512;
+/// Fewer do if they are large, since datums are copies that no memory limit covers.
+const CONVERTED_BYTES: usize = 8 << 20;
+
+/// How many of the `left` rows from `first` on become datums together.
+fn converted_rows(arrays: &[ArrayRef], first: usize, left: usize) -> usize {
+    let bytes = |rows| arrays.iter().map(|array| copied_bytes(array, first..first + rows)).sum::<usize>();
+    let mut rows = left.min(CONVERTED_ROWS);
+    while rows > 1 && bytes(rows) > CONVERTED_BYTES {
+        rows /= 2;
+    }
+    rows
+}
+
+/// The size of the values that have no fixed one. Rows that share a value each get a copy of it.
+fn copied_bytes(array: &ArrayRef, rows: Range<usize>) -> usize {
+    let lengths = |views: &[u128]| views.iter().map(|view| *view as u32 as usize).sum();
+    match array.data_type() {
+        DataType::Utf8View => lengths(&array.as_string_view().views()[rows]),
+        DataType::BinaryView => lengths(&array.as_binary_view().views()[rows]),
+        DataType::List(_) => {
+            let lists = array.as_list::<i32>();
+            let items = lists.offsets()[rows.start] as usize..lists.offsets()[rows.end] as usize;
+            items.len() * size_of::<Datum>() + copied_bytes(lists.values(), items)
+        }
+        _ => 0,
+    }
+}
 
 /// Dropping it stops the work.
 struct Engine {
@@ -180,7 +209,7 @@ impl Run {
         let rest = self.batch.take().filter(|batch| batch.num_rows() > self.rows);
         let rest = rest.map(|batch| batch.slice(self.rows, batch.num_rows() - self.rows));
         let whole = rest.or_else(|| self.receive())?;
-        let batch = whole.slice(0, whole.num_rows().min(CONVERTED_ROWS));
+        let batch = whole.slice(0, converted_rows(whole.columns(), 0, whole.num_rows()));
         self.batch_memory.reset();
         self.batch_memory
             .within(|| {
@@ -275,7 +304,21 @@ impl Evaluator {
     }
 
     fn run(&mut self, args: &[ArrayRef], rows: usize, place: &str) -> Result<ArrayRef> {
-        self.args.iter_mut().zip(args).try_for_each(|(datums, array)| datums.fill(array))?;
+        let mut first = 0;
+        while first < rows {
+            let count = converted_rows(args, first, rows - first);
+            self.args
+                .iter_mut()
+                .zip(args)
+                .try_for_each(|(datums, array)| datums.fill(&array.slice(first, count)))?;
+            self.evaluate(count, place)?;
+            first += count;
+        }
+        self.results.finish()
+    }
+
+    /// For the rows that the arguments' datums hold.
+    fn evaluate(&mut self, rows: usize, place: &str) -> Result<()> {
         // SAFETY: `new` made the context and as many parameters as there are arguments.
         let (row_memory, params) =
             unsafe { (Memory((*self.context).ecxt_per_tuple_memory), (*self.params).params.as_mut_ptr()) };
@@ -294,6 +337,6 @@ impl Evaluator {
             row_memory.within(|| unsafe { self.results.push(evaluate(self.state, self.context)) });
             row_memory.reset();
         }
-        self.results.finish()
+        Ok(())
     }
 }
