@@ -4,12 +4,13 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field};
 
+use self::Fault::{Malformed, Outsized};
 use super::conform;
 use super::decode::IS_TEXT;
 use super::json::{self, ARRAY, OBJECT, UNREPRESENTABLE, sequence};
 use super::scalar::{Scalar, mended_text};
 use super::schema::{DEPTH_LIMIT, NestedField, Primitive};
-use crate::plan::Type;
+use crate::plan::{OUTSIZED_VARIANT, Type};
 
 /// A value may name one long key any number of times.
 const TEXT_LIMIT_BYTES: usize = 256 << 20;
@@ -32,9 +33,13 @@ enum Typed {
     Array(OffsetBuffer<i32>, Box<Shredded>),
 }
 
-struct Malformed;
+/// Why a value has no JSON text.
+enum Fault {
+    Malformed,
+    Outsized,
+}
 
-type Written = Result<(), Malformed>;
+type Written = Result<(), Fault>;
 
 impl Variant {
     pub fn new(array: &ArrayRef, column: &NestedField) -> Option<Self> {
@@ -45,10 +50,13 @@ impl Variant {
     pub fn write(&self, out: &mut String, row: usize) {
         let start = out.len();
         let names = Names::parse(self.metadata.value(row));
-        if names.and_then(|names| self.root.write(out, row, &names)).is_err() {
-            out.truncate(start);
-            out.push_str(UNREPRESENTABLE);
-        }
+        let stand_in = match names.and_then(|names| self.root.write(out, row, &names)) {
+            Ok(()) if out.len() - start <= TEXT_LIMIT_BYTES => return,
+            Ok(()) | Err(Outsized) => OUTSIZED_VARIANT,
+            Err(Malformed) => UNREPRESENTABLE,
+        };
+        out.truncate(start);
+        out.push_str(stand_in);
     }
 }
 
@@ -152,16 +160,16 @@ fn decimal(scale: u8) -> Primitive {
     Primitive::Decimal { precision: Type::WIDE_DIGITS, scale }
 }
 
-fn part(bytes: &[u8], start: usize, length: usize) -> Result<&[u8], Malformed> {
+fn part(bytes: &[u8], start: usize, length: usize) -> Result<&[u8], Fault> {
     bytes.get(start..).and_then(|rest| rest.get(..length)).ok_or(Malformed)
 }
 
 /// The unsigned number at `index` in a run of little-endian numbers of `width` bytes.
-fn unsigned(bytes: &[u8], index: usize, width: usize) -> Result<usize, Malformed> {
+fn unsigned(bytes: &[u8], index: usize, width: usize) -> Result<usize, Fault> {
     Ok(part(bytes, index * width, width)?.iter().rfold(0, |sum, byte| sum << 8 | usize::from(*byte)))
 }
 
-fn signed(bytes: &[u8], width: usize) -> Result<i128, Malformed> {
+fn signed(bytes: &[u8], width: usize) -> Result<i128, Fault> {
     let bytes = part(bytes, 0, width)?;
     let sign = i128::from(bytes[width - 1] as i8 >> 7);
     Ok(bytes.iter().rfold(sign, |sum, byte| sum << 8 | i128::from(*byte)))
@@ -175,7 +183,7 @@ struct Names<'a> {
 }
 
 impl<'a> Names<'a> {
-    fn parse(metadata: &'a [u8]) -> Result<Self, Malformed> {
+    fn parse(metadata: &'a [u8]) -> Result<Self, Fault> {
         const VERSION: u8 = 1;
         let (header, rest) =
             metadata.split_first().filter(|(header, _)| *header & 0xf == VERSION).ok_or(Malformed)?;
@@ -184,7 +192,7 @@ impl<'a> Names<'a> {
         Ok(Self { width, offsets, text: &rest[width + offsets.len()..] })
     }
 
-    fn get(&self, id: usize) -> Result<&'a [u8], Malformed> {
+    fn get(&self, id: usize) -> Result<&'a [u8], Fault> {
         let (start, end) =
             (unsigned(self.offsets, id, self.width)?, unsigned(self.offsets, id + 1, self.width)?);
         self.text.get(start..end).ok_or(Malformed)
@@ -202,7 +210,7 @@ fn value(
     *values_left = values_left.checked_sub(1).ok_or(Malformed)?;
     let (first, data) = encoded.split_first().ok_or(Malformed)?;
     if depth > DEPTH_LIMIT || out.len() > TEXT_LIMIT_BYTES {
-        return Err(Malformed);
+        return Err(Outsized);
     }
     let header = usize::from(first >> 2);
     let (brackets, id_width, is_large) = match first & 3 {

@@ -26,7 +26,7 @@ pub mod zone;
 pub use expr::{Collation, Column, ColumnId, ColumnIds, ColumnSet, Comparison, Definitions, Expr, Op};
 pub use node::{Input, Join, JoinKey, JoinKind, Node, Nulls, Scan, ScanColumn, Shared, SortKey};
 pub use types::Type;
-pub use value::Value;
+pub use value::{OUTSIZED_VARIANT, VARIANT_LIMITS, Value};
 
 #[derive(Clone, Debug)]
 pub struct Plan {

@@ -12,6 +12,10 @@ use arrow::datatypes::*;
 use super::Type;
 use crate::error::{Error, Result};
 
+/// The JSON text that stands for a variant past its limits. It is an error only once it is used.
+pub const OUTSIZED_VARIANT: &str = r#""\u0000outsized variant""#;
+pub const VARIANT_LIMITS: &str = "a variant of more than 100 levels, or more than 256 MB as JSON";
+
 /// A value in the units of its [`Type`], which is kept beside it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {

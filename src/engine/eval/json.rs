@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use super::args::{Args, Growing};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::numeric::Numeric;
+use crate::plan::{OUTSIZED_VARIANT, VARIANT_LIMITS};
 
 /// The deepest value that the engine prints.
 const MAX_DEPTH: usize = 500;
@@ -42,6 +43,15 @@ fn invalid(_: serde_json::Error) -> Error {
 }
 
 fn parse(text: &str) -> Result<Json<'_>> {
+    // What stands for an unreadable value must not pass for a string, which has no members.
+    if text == OUTSIZED_VARIANT {
+        return Err(Error::new(
+            SqlState::PROGRAM_LIMIT_EXCEEDED,
+            format!("a jsonb value is {VARIANT_LIMITS}"),
+        ));
+    } else if text.starts_with("\"\\u0000") {
+        string(text)?;
+    }
     let mut reader = serde_json::Deserializer::from_str(text);
     let json = match text.trim_ascii_start().as_bytes().first() {
         Some(b'{') => reader.deserialize_map(Members),

@@ -11,8 +11,8 @@ use super::{EPOCH_DAYS, EPOCH_MICROS, ROW_ID_BYTES, numeric};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::tree::SqlType;
 use crate::pg::{catalog, types};
-use crate::plan::Type;
 use crate::plan::numeric::Numeric;
+use crate::plan::{OUTSIZED_VARIANT, Type, VARIANT_LIMITS};
 
 /// Postgres's finite dates and timestamps, counted from 1970.
 const DATES: Range<i32> = -2_440_588..2_145_042_906;
@@ -26,6 +26,7 @@ pub enum Unfit {
     Text,
     Range,
     Size,
+    Variant,
 }
 
 impl Unfit {
@@ -37,6 +38,12 @@ impl Unfit {
             }
             Self::Range => (SqlState::DATETIME_FIELD_OVERFLOW, "a date or time that is out of range"),
             Self::Size => (SqlState::PROGRAM_LIMIT_EXCEEDED, "a value of more than 1 GB"),
+            Self::Variant => {
+                return Error::new(
+                    SqlState::PROGRAM_LIMIT_EXCEEDED,
+                    format!("{place} holds {VARIANT_LIMITS}"),
+                );
+            }
         };
         Error::new(state, format!("{place} holds {what}")).detail("Postgres cannot represent this value.")
     }
@@ -253,7 +260,8 @@ impl Datums {
                 continue;
             };
             let Some(text) = std::ffi::CString::new(text).ok().filter(|_| !escapes_nul(text)) else {
-                self.unfit.push((row, Unfit::Text));
+                self.unfit
+                    .push((row, if text.contains(OUTSIZED_VARIANT) { Unfit::Variant } else { Unfit::Text }));
                 self.words.push(0);
                 continue;
             };
