@@ -1,5 +1,9 @@
 """Ctrl-C, termination and timeouts stop a query wherever it is, and leave nothing behind."""
 
+import threading
+import time
+from pathlib import Path
+
 import pytest
 
 from interrupts import POINTS, WAYS, interrupt, staged
@@ -29,6 +33,41 @@ def test_an_interrupt_stops_all_work(scene, point, way):
     assert delays.answer_ms < 5000
     assert delays.remote_ms < 6000
     assert delays.idle_ms < 20_000
+
+
+def terminate_with_files(scene, count, fault):
+    """Gives the fault to each removal. Returns how many seconds the process then lasted."""
+    with scene.db.session() as session:
+        session.run("BEGIN")
+        for _ in range(count):
+            session.run("INSERT INTO rest VALUES (1, 'a'); SELECT FROM rest LIMIT 1")
+        scene.proxy.arm(fault, "store", "elete")
+        started = time.monotonic()
+        scene.db.run(f"SELECT pg_terminate_backend({session.pid})")
+        wait_until(lambda: not Path(f"/proc/{session.pid}").exists(), "the backend's exit")
+        scene.proxy.disarm()
+        return time.monotonic() - started
+
+
+def test_a_terminated_backend_does_not_wait_for_a_stalled_store(scene):
+    """It would wait 2 seconds for one that answers. A loaded machine gets several tries."""
+    assert any(terminate_with_files(scene, 1, FAULTS["stall"]) < 1.5 for _ in range(5))
+    assert scene.proxy.strikes
+
+
+def test_a_terminated_backend_waits_for_a_store_that_answers(scene):
+    turn = threading.Lock()
+
+    def slowly(forward):
+        with turn:
+            time.sleep(0.01)
+        return forward()
+
+    def removals():
+        terminate_with_files(scene, 48, slowly)
+        return scene.proxy.strikes
+
+    assert any(removals() == 48 for _ in range(5))
 
 
 def test_a_commit_that_the_catalog_may_have_is_not_cancelled(scene):

@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
+use futures::{FutureExt, future};
 use pgrx::pg_sys;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::{allocator, cluster, settings};
 use crate::engine::runtime::Runtime;
@@ -18,6 +18,7 @@ pub const GLANCE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Each piece of work that [`at_most`] has started holds a receiver until it is done.
 static UNFINISHED: LazyLock<watch::Sender<()>> = LazyLock::new(|| watch::Sender::new(()));
+static PROGRESS: Notify = Notify::const_new();
 
 thread_local! {
     static RUNTIME: Cell<Option<&'static Runtime>> = const { Cell::new(None) };
@@ -125,9 +126,17 @@ pub fn at_most(patience: Duration, work: impl Future<Output = ()> + Send + 'stat
     leaving(work.map(|()| drop(unfinished)), patience, is_interrupted);
 }
 
-/// Waits for `work` and for all that [`at_most`] has left running, since threads end with the process.
-pub fn before_exit(patience: Duration, work: impl Future<Output = ()> + Send + 'static) {
-    leaving(work.then(|()| UNFINISHED.closed()), patience, || false);
+/// Shows that work which [`at_most`] started is worth waiting for.
+pub fn note_progress() {
+    PROGRESS.notify_waiters();
+}
+
+/// Waits for `work`, since threads end with the process. Also waits for all that [`at_most`] has left
+/// running, until that has made no progress for the time of `silence`.
+pub fn before_exit(patience: Duration, silence: Duration, work: impl Future<Output = ()> + Send + 'static) {
+    let stall = async move { while tokio::time::timeout(silence, PROGRESS.notified()).await.is_ok() {} };
+    let left_running = future::select(UNFINISHED.closed().boxed(), stall.boxed());
+    leaving(future::join(work, left_running).map(drop), patience, || false);
 }
 
 fn leaving(work: impl Future<Output = ()> + Send + 'static, patience: Duration, gives_up: impl Fn() -> bool) {

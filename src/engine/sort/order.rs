@@ -43,6 +43,7 @@ struct Collated {
     locale: Arc<dyn Locale>,
     /// Makes the sort keys of a column of text.
     keys: Program,
+    ended: Ended,
 }
 
 /// Postgres's order of text: by the locale, then by bytes.
@@ -60,7 +61,11 @@ impl Order {
                     let column = Column { id: ColumnId(0), ty: text.ty.clone() };
                     let collated = Expr { args: vec![column.expr()], ..key.expr.clone() };
                     let keys = Program::new(&[collated], &[column], context)?;
-                    (text, context.session.ordering(*collation)?.map(|locale| Collated { locale, keys }))
+                    let ended = context.backend.ended.clone();
+                    (
+                        text,
+                        context.session.ordering(*collation)?.map(|locale| Collated { locale, keys, ended }),
+                    )
                 }
                 _ => (&key.expr, None),
             };
@@ -82,8 +87,7 @@ impl Order {
                 Some(collation) => vec![collated_ranks(collation, array, ranking)?],
             };
             for lane in &lanes {
-                self.ended.check()?;
-                ranking.refine(lane, key.options, limit);
+                ranking.refine(lane, key.options, limit, &self.ended)?;
             }
         }
         self.ended.check()
@@ -160,7 +164,7 @@ impl Key {
 /// Each row's number among the distinct strings, and those strings' sort keys.
 fn distinct_keys(collation: &Collated, text: ArrayRef) -> Result<(Vec<u32>, ArrayRef)> {
     let rows = text.len();
-    let (ids, mut strings) = Groups::of(&[text], rows)?;
+    let (ids, mut strings) = Groups::of(&[text], rows, &collation.ended)?;
     let (distinct, count) = (strings.keys()?, strings.len());
     // A batch at a time, since a program cannot be stopped within a step.
     let piece = |first: usize| {
@@ -179,7 +183,9 @@ fn collated_ranks(collation: &Collated, text: &ArrayRef, ranking: &Ranking) -> R
     let (ids, keys) = distinct_keys(collation, take(text, &tied)?)?;
     let mut sorted = Ranking::tied(keys.len());
     let mut ranks = vec![0; keys.len()];
-    lane::lanes(&[keys])?.iter().for_each(|lane| sorted.refine(lane, SortOptions::default(), usize::MAX));
+    for lane in lane::lanes(&[keys])? {
+        sorted.refine(&lane, SortOptions::default(), usize::MAX, &collation.ended)?;
+    }
     // Collations are deterministic, so distinct strings never tie.
     sorted.rows.iter().zip(0..).for_each(|(id, rank)| ranks[*id as usize] = rank);
     let mut words = vec![0; text.len()];

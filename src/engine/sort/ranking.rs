@@ -6,6 +6,8 @@ use arrow::buffer::Buffer;
 use arrow::compute::SortOptions;
 
 use crate::engine::aggregate::lane::{INLINE_BYTES, Lane, Values, long_bytes};
+use crate::engine::runtime::Ended;
+use crate::error::Result;
 
 /// A word holds this many bytes of a string, above a byte that says how many there are.
 const WORD_BYTES: usize = 7;
@@ -50,10 +52,11 @@ impl Ranking {
     }
 
     /// Orders each tie by the lane. Only the first `limit` rows are then sure to be in place.
-    pub fn refine(&mut self, lane: &Lane, options: SortOptions, limit: usize) {
+    pub fn refine(&mut self, lane: &Lane, options: SortOptions, limit: usize, ended: &Ended) -> Result<()> {
         let mut sorter = Sorter { flip: if options.descending { -1 } else { 0 }, limit, pairs: Vec::new() };
         let mut pending = Vec::new();
         for tie in std::mem::take(&mut self.ties) {
+            ended.check()?;
             let (values, nulls) = self.part_nulls(tie, lane, options);
             let nulls = (nulls.len() > 1 && nulls.start < limit).then_some(nulls);
             self.ties.extend(nulls.clone().filter(|_| options.nulls_first));
@@ -69,6 +72,7 @@ impl Ranking {
                             self.ties.push(tie);
                             continue;
                         };
+                        ended.check()?;
                         let known = pending.len();
                         let word = |row| string_word(views[row], buffers, depth);
                         sorter.sort(&mut self.rows, tie, word, |tie, word| {
@@ -83,6 +87,7 @@ impl Ranking {
             }
             self.ties.extend(nulls.filter(|_| !options.nulls_first));
         }
+        Ok(())
     }
 
     /// Moves the NULLs to their end of the tie. Returns the places of the others, and theirs.

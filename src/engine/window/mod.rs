@@ -147,7 +147,7 @@ impl Job {
 
     fn is_one_partition(&self, batches: &[RecordBatch]) -> Result<bool> {
         let rows = concat_rows(&self.extension.schema, batches)?;
-        Ok(Groups::of(&pick(rows.columns(), &self.partition), rows.num_rows())?.1.len() == 1)
+        Ok(Groups::of(&pick(rows.columns(), &self.partition), rows.num_rows(), &self.ended)?.1.len() == 1)
     }
 }
 
@@ -162,7 +162,7 @@ impl Finisher for Arc<Job> {
         if rows == 0 {
             return Ok(RecordBatch::new_empty(self.output.clone()));
         }
-        let (ids, groups) = Groups::of(&pick(unsorted.columns(), &self.partition), rows)?;
+        let (ids, groups) = Groups::of(&pick(unsorted.columns(), &self.partition), rows, &self.ended)?;
         let (mut ranking, partitions) = Ranking::grouped(&ids, groups.len());
         drop((ids, groups));
         self.order.refine(unsorted.columns(), &mut ranking, usize::MAX)?;

@@ -230,8 +230,8 @@ impl Draft {
     }
 
     /// Removes the files, of any clone, that no commit uses.
-    pub async fn clean_up(self, outcome: Outcome) {
-        self.ledger.clean_up(&self.base.storage, outcome).await;
+    pub async fn clean_up(self, outcome: Outcome, removed: fn()) {
+        self.ledger.clean_up(&self.base.storage, outcome, removed).await;
     }
 }
 

@@ -83,7 +83,8 @@ impl Ledger {
     }
 
     /// Gives up at the first failure. What stays behind is an orphan, which harms nobody.
-    pub async fn clean_up(&self, storage: &Arc<Storage>, outcome: Outcome) {
+    /// `removed` is called for each file that goes.
+    pub async fn clean_up(&self, storage: &Arc<Storage>, outcome: Outcome, removed: fn()) {
         let unused = {
             let mut state = self.0.lock();
             state.is_closed = true;
@@ -95,6 +96,10 @@ impl Ledger {
             files
         };
         let deletes: Vec<_> = unused.iter().map(|file| storage.delete(file)).collect();
-        let _ = stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE).try_collect::<()>().await;
+        let _ = stream::iter(deletes)
+            .buffer_unordered(DELETES_AT_ONCE)
+            .map_ok(|()| removed())
+            .try_collect::<()>()
+            .await;
     }
 }

@@ -18,6 +18,8 @@ use crate::pg::{cache, cluster, session, settings, wait};
 
 /// How long an exiting backend waits for its remote queries to be killed, and its unused files removed.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+/// A terminated one gives up on a store that is silent for this long. The files are harmless orphans.
+const STORE_SILENCE: Duration = Duration::from_millis(100);
 const REMOVAL_ATTEMPTS: usize = 5;
 
 thread_local! {
@@ -40,10 +42,12 @@ fn hang_up() {
 }
 
 #[pg_guard]
-extern "C-unwind" fn clean_up(_code: i32, _argument: pg_sys::Datum) {
+extern "C-unwind" fn clean_up(code: i32, _argument: pg_sys::Datum) {
     hang_up();
+    // The code is 0 unless a FATAL error ends the session.
+    let silence = if code == 0 { EXIT_PATIENCE } else { STORE_SILENCE };
     // The abort has cancelled this backend's queries, and ClickHouse has yet to hear of it.
-    wait::before_exit(EXIT_PATIENCE, clickhouse::kills_sent());
+    wait::before_exit(EXIT_PATIENCE, silence, clickhouse::kills_sent());
     // A thread may add a file meanwhile. What is left even so goes at the next restart.
     let _ = (0..REMOVAL_ATTEMPTS).any(|_| std::fs::remove_dir_all(spill_directory()).is_ok());
 }

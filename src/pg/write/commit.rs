@@ -226,7 +226,10 @@ fn end(committed: Vec<Rc<Version>>, patience: Duration) {
     let cleaning: Vec<_> = (roots.into_iter().enumerate())
         .map(|(root, draft)| {
             let is_committed = committed.iter().any(|version| version.root == root);
-            draft.clean_up(if is_committed { Outcome::Committed } else { Outcome::Aborted })
+            draft.clean_up(
+                if is_committed { Outcome::Committed } else { Outcome::Aborted },
+                wait::note_progress,
+            )
         })
         .collect();
     wait::at_most(patience, futures::future::join_all(cleaning).map(drop));

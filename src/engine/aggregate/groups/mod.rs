@@ -11,6 +11,7 @@ use self::hashed::Hashed;
 use super::arrays::{Kept, slice_all, take};
 use super::lane::{Lane, Values, lanes};
 use crate::engine::BATCH_ROWS;
+use crate::engine::runtime::Ended;
 use crate::error::Result;
 
 /// A direct index may have this many slots for each row that has used it.
@@ -71,10 +72,11 @@ impl Groups {
     }
 
     /// The group of each row of these keys, and the groups.
-    pub fn of(keys: &[ArrayRef], rows: usize) -> Result<(Vec<u32>, Self)> {
+    pub fn of(keys: &[ArrayRef], rows: usize, ended: &Ended) -> Result<(Vec<u32>, Self)> {
         let mut groups = Self::new(&keys.iter().map(|key| key.data_type().clone()).collect::<Vec<_>>());
         let (mut ids, mut assignment) = (Vec::with_capacity(rows), Assignment::default());
         for start in (0..rows).step_by(BATCH_ROWS) {
+            ended.check()?;
             let count = BATCH_ROWS.min(rows - start);
             groups.assign(&slice_all(keys, start, count), count, &mut assignment)?;
             ids.extend(&assignment.ids);
