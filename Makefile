@@ -21,7 +21,7 @@ STAGE = target/stage-$(firstword $(shell { $(PG_CONFIG) --bindir --version; echo
 RELEASE_OPT := $(if $(filter file,$(origin OPT)),3,$(OPT))
 RELEASE = OPT=$(RELEASE_OPT) $(if $(wildcard $(PACKAGES)),$(PYTHON),python3) -m release
 
-.PHONY: up down env psql demo test lint pytest smoke fuzz soak bench build install package package-test home
+.PHONY: up down env psql demo test lint pytest smoke fuzz damage soak bench build install package package-test home
 
 up down env: $(PACKAGES)
 	@$(RIG) $@
@@ -52,6 +52,9 @@ smoke: up
 
 fuzz: up
 	@$(PYTHON) -m generator $(ARGS)
+
+damage: up
+	@$(PYTHON) -m damage $(ARGS)
 
 soak: up
 	@$(PYTHON) -m soak $(ARGS)

@@ -169,6 +169,13 @@ def test_what_cannot_be_shown_truthfully_says_so(show):
         assert title in page.texts(title, "p")[0]
 
 
+def test_a_result_is_cut_at_8_mb(show):
+    query = "SELECT repeat('x', 1000000) FROM generate_series(1, {})"
+    page = show(("within", query.format(8)), ("past", query.format(9)))
+    assert not any("truncated" in text for text in page.texts("within", "p"))
+    assert "truncated" in page.texts("past", "p")[0]
+
+
 def test_the_file_is_private_and_a_private_dashboard_is_unknown(db, weir, tmp_path):
     db.run("SELECT weir.create_dashboard('private')")
     assert weir(db, "dashboard", "private", "-o", str(tmp_path / "p.html")).returncode == 0

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import struct
 from pathlib import Path
 
@@ -53,7 +54,8 @@ def refused(answer, sqlstate, words):
 
 def rewrite(table, rows, change, **options):
     """`change` edits the footer, and returns the body with any bytes to replace the footer."""
-    file = table.data(rows, metrics=False, compression="none", store_schema=False, **options)
+    options |= {"compression": "none", "store_schema": False, "data_page_version": "1.0"}
+    file = table.data(rows, metrics=False, **options)
     body, footer = formats.split_parquet(Path(file.path).read_bytes())
     body, encoded = change(body, footer)
     content = formats.join_parquet(body, encoded or formats.thrift(footer))
@@ -250,6 +252,115 @@ def test_sound_delta_pages_pass(table, ask, version, count):
     assert sorted(ask("l").rows) == sorted((f"{{{''.join(each)}}}",) for each in lists)
 
 
+def peak_megabytes(session):
+    status = Path(f"/proc/{session.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
+
+
+def with_page(table, codec, content, declared):
+    """Gives the binary column `b` one value, whose page has this content."""
+
+    def change(body, footer):
+        chunk = footer[4][0][1][1][3]
+        [(header, _)] = formats.take_pages(body, chunk)
+        chunk[4], header[2], header[3] = codec, declared, len(content)
+        return formats.put_pages(body, chunk, [(header, content)]), None
+
+    rewrite(table, pa.table({"id": [1], "b": [b"x"]}), change, use_dictionary=False)
+
+
+def streamed(codec):
+    stream = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(stream, codec) as compressing:
+        for _ in range(400):
+            compressing.write(bytes(MEGABYTE))
+    return stream.getvalue().to_pybytes()
+
+
+EXPANDING = {
+    "snappy": (1, lambda: pa.compress(bytes(400 * MEGABYTE), "snappy", asbytes=True)),
+    "gzip": (2, lambda: gzip.compress(bytes(MEGABYTE)) * 400),
+    "brotli": (4, lambda: streamed("brotli")),
+    "lz4 frames": (5, lambda: streamed("lz4")),
+    "zstd": (6, lambda: zeros(400)),
+    "lz4": (7, lambda: pa.compress(bytes(400 * MEGABYTE), "lz4_raw", asbytes=True)),
+}
+
+
+@pytest.mark.parametrize("name", EXPANDING)
+def test_a_page_that_expands_past_its_declared_size(db, table, tmp_name, name):
+    codec, content = EXPANDING[name]
+    with_page(table(column(2, "b", "binary")), codec, content(), declared=1000)
+    with db.session() as session:
+        refused(session.answer(f"TABLE {tmp_name}"), "XX001", 'column "b" is corrupt')
+        assert peak_megabytes(session) < 250
+
+
+@pytest.mark.parametrize("codec", [5, 7])
+def test_a_bare_lz4_block_passes_under_either_name(table, ask, codec):
+    page = LEVELS + struct.pack("<I", 2) + b"hi"
+    content = pa.compress(page, "lz4_raw", asbytes=True)
+    with_page(table(column(2, "b", "binary")), codec, content, len(page))
+    assert ask("b").rows == [("\\x6869",)]
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("codec", ["gzip", "brotli"])
+def test_sound_pages_pass_when_some_are_skipped(table, ask, codec, version):
+    texts = [None if n % 7 == 0 or 900 < n < 1500 else str(n // 3) * 5 for n in range(3000)]
+    table = table(column(2, "s", "string"), column(3, "l", list_of(4, "string")))
+    rows = pa.table({"id": range(3000), "s": texts, "l": [[text] for text in texts]})
+    small = {"data_page_size": 500, "write_batch_size": 50, "dictionary_pagesize_limit": 2000}
+    options = {"compression": codec, "data_page_version": version, "write_page_checksum": True}
+    table.commit(table.data(rows, **small, **options))
+    for wanted in (range(3000), [5, 1000, 2998]):
+        answer = ask("s, l[1]", f"WHERE id + 0 = ANY ('{{{str(list(wanted))[1:-1]}}}') ORDER BY id")
+        assert answer.rows == [(texts[n], texts[n]) for n in wanted]
+
+
+def test_the_size_of_a_value(db, table, tmp_name):
+    size = 1024 * MEGABYTE
+    start = LEVELS + struct.pack("<I", size)
+    content = gzip.compress(start) + gzip.compress(bytes(MEGABYTE)) * 1024
+    with_page(table(column(2, "b", "binary")), 2, content, len(start) + size)
+    with db.session() as session:
+        refused(session.answer(f"TABLE {tmp_name}"), "54000", "more than 1 GB")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT count(*) FROM (SELECT s FROM {} OFFSET 0) t WHERE pg_column_size(s) > random()",
+        "SELECT count(*) FROM {} WHERE bytes_plus(s, id) > 0",
+    ],
+    ids=["returned", "arguments"],
+)
+def test_large_values_become_datums_a_few_at_a_time(db, table, tmp_name, query):
+    table = table(column(2, "s", "string"))
+    shared = pa.DictionaryArray.from_arrays([0] * 500, ["x" * MEGABYTE])
+    rows = pa.table({"id": range(500), "s": shared})
+    table.commit(
+        table.data(rows, metrics=False, store_schema=False, dictionary_pagesize_limit=2**30)
+    )
+    with db.session() as session:
+        session.run(
+            "CREATE OR REPLACE FUNCTION bytes_plus(text, int8) RETURNS int8 IMMUTABLE"
+            " LANGUAGE plpgsql AS 'BEGIN RETURN octet_length($1) + $2; END'"
+        )
+        assert session.value(query.format(tmp_name)) == 500
+        assert peak_megabytes(session) < 250
+
+
+def test_the_size_of_a_footer(table, ask):
+    table, length = table(), 512 * MEGABYTE + 1
+    file = table.data(pa.table({"id": [1]}), metrics=False)
+    os.truncate(file.path, length + 4)
+    with Path(file.path).open("ab") as sparse:
+        sparse.write(struct.pack("<I", length) + b"PAR1")
+    table.commit(file.but(file_size_in_bytes=length + 12))
+    refused(ask(), "54000", "512 MB")
+
+
 def test_the_number_of_equality_deletes(table, ask):
     table = table()
     table.commit(table.data(pa.table({"id": [1, 2]})))
@@ -260,19 +371,58 @@ def test_the_number_of_equality_deletes(table, ask):
     refused(ask(), "54000", "50000000 equality deletes")
 
 
-def test_the_depth_of_a_variant(table, ask):
-    def holding(value):
-        table.manifests.clear()
-        rows = pa.table({"id": [1], "v": [{"metadata": NAMES, "value": value}]})
-        table.commit(table.data(rows, metrics=False))
-        return ask("v")
-
+@pytest.fixture
+def variant(table, ask):
     table = table(column(2, "v", "variant"))
-    deep = doubling = b"\0"
+
+    def variant(value, columns="v", names=NAMES):
+        table.manifests.clear()
+        rows = pa.table({"id": [1], "v": [{"metadata": names, "value": value}]})
+        table.commit(table.data(rows, metrics=False))
+        return ask(columns)
+
+    return variant
+
+
+def in_arrays(value, depth):
+    return in_arrays(variant_array(value), depth - 1) if depth else value
+
+
+def test_the_depth_of_a_variant(variant, ask):
+    assert variant(in_arrays(b"\0", 100)).rows == [("[" * 100 + "null" + "]" * 100,)]
+    refused(variant(in_arrays(b"\0", 101)), "54000", "more than 100 levels")
+    assert 'column "v"' in ask("v").message
+    for use in ("v ->> 'a'", "v ? 'a'", "jsonb_typeof(v)"):
+        refused(ask(use), "54000", "more than 100 levels")
+    assert ask("v", "WHERE id + 0 = 2").rows == []
+
+
+def test_a_variant_whose_parts_overlap(variant, ask):
+    doubling = b"\0"
     for _ in range(100):
-        deep = variant_array(deep)
         # Both elements start at the same place.
         doubling = b"\x07\x02" + struct.pack("<3H", 0, 0, len(doubling)) + doubling
-    assert holding(deep).rows == [("[" * 100 + "null" + "]" * 100,)]
-    for value in (variant_array(deep), doubling):
-        refused(holding(value), "22021", 'column "v"')
+    refused(variant(doubling), "22021", 'column "v"')
+    assert ask("v ->> 'a'").sqlstate == "22P05"
+
+
+def test_the_size_of_a_variant(variant):
+    def with_key(size):
+        names = b"\xc1" + struct.pack("<3I", 1, 0, size) + b"k" * size
+        objects = variant_array(*[b"\x02\x01\x00\x00\x01\x00"] * 255)
+        return variant(objects, "jsonb_array_length(v)", names)
+
+    longest = (256 * MEGABYTE - 1) // 255 - len('{"":null},')
+    assert with_key(longest).rows == [("255",)]
+    refused(with_key(longest + 1), "54000", "more than 256 MB")
+
+
+def test_the_depth_of_a_masked_value(db, variant, tmp_name):
+    def masked(arrays):
+        """The object with the key `a` is one level, and the text another."""
+        member = in_arrays(b"\x09hi", arrays)
+        return variant(b"\x02\x01\x00\x00" + bytes([len(member)]) + member).rows[0][0]
+
+    db.run("SELECT weir.classify($1, 'v.a', 'user_id')", [tmp_name])
+    assert re.fullmatch(r'{"a": \[{30}"[0-9a-f]{32}"\]{30}}', masked(30))
+    assert masked(31) == '{"a": ' + "[" * 31 + "null" + "]" * 31 + "}"

@@ -2,12 +2,16 @@
 
 import json
 import re
+import struct
 from pathlib import Path
 
 import psycopg
+import pyarrow as pa
 import pytest
 
+from damage.replies import Replies
 from damage.run import cap_memory
+from lake.front import serving
 from lake.managed import Managed
 from rig.session import left_to_postgres
 
@@ -38,6 +42,10 @@ ARGUMENTS = {
     "reason": (500, lambda n: f"grant_pii('weir_steward', 'email', '1 day', {x(n)})"),
     "recogniser": (500, lambda n: f"create_recogniser({x(n)}, 'email', 'a')"),
     "policy": (500, lambda n: f"create_row_policy({x(n)}, {TABLE}, 'weir_steward', 'true')"),
+    "granted value": (500, lambda n: f"grant_rows('weir_steward', 'tenant', {x(n)})"),
+    "cron": (500, lambda n: f"schedule('s', rpad('@daily', {n}), 'SELECT')"),
+    "term": (500, lambda n: f"define_term({x(n)}, 'd')"),
+    "synonym": (500, lambda n: f"define_term('w', 'd', ARRAY[{x(n)}])"),
     "command": (5000, lambda n: f"schedule('s', '@daily', rpad('SELECT', {n}))"),
     "schedule": (500, lambda n: f"schedule({x(n)}, '@daily', 'SELECT')"),
     "search": (2000, lambda n: f"search({x(n)})"),
@@ -67,6 +75,28 @@ def test_an_argument(db, name):
         db.run(f"SELECT weir.{call(limit)}")
     error = db.error(f"SELECT weir.{call(limit + 1)}")
     assert error.sqlstate == "54000" and f" {limit} " in error.diag.message_primary
+
+
+def test_the_name_of_a_class(db):
+    insert = "INSERT INTO weir.classes VALUES (repeat('x', $1), 'null')"
+    with db.trial():
+        db.run(insert, [63])
+    assert db.error(insert, [64]).diag.constraint_name == "class_is_a_lower_case_word"
+
+
+@pytest.mark.parametrize(
+    ("limit", "statement"),
+    [
+        (30_000, f"SELECT weir.annotate({TABLE}, notes => '{{}}')"),
+        (10_000, "COMMENT ON FOREIGN TABLE iceberg.t IS '{}'"),
+        (1000, "COMMENT ON COLUMN iceberg.t.s IS '{}'"),
+    ],
+)
+def test_how_much_text_is_searched(db, limit, statement):
+    for size in (limit, limit + 1):
+        with db.trial():
+            db.run(statement.format("zebra".rjust(size, ".").replace("..", ". ")))
+            assert bool(db.rows("SELECT FROM weir.search('zebra')")) == (size == limit)
 
 
 def test_the_number_of_models(db):
@@ -122,12 +152,60 @@ def test_past_a_limit_postgres_does_the_work(db, name):
             400,
             lambda n: f"SELECT {', '.join(['(SELECT max(id) FROM t)'] * (n - 1))} FROM t",
         ),
+        # Each element repeats the sum's 198 parts.
+        (
+            "200000 parts",
+            1010,
+            lambda n: f"SELECT {' + '.join(['id'] * 100)} IN {tuple(range(n))} FROM t",
+        ),
     ],
 )
 def test_a_large_block_stays_with_postgres(db, reason, size, query):
     assert reason not in db.plan_on("iceberg", query(size - 4))
     assert reason in db.plan_on("iceberg", query(size + 1))
     db.same(query(size + 1), sources=["iceberg"], plan="any", pushdowns=["on"])
+
+
+def test_the_classes_in_a_pattern(db):
+    if not db.cluster.has_icu:
+        pytest.skip("this Postgres was built without ICU")
+    for classes in (80, 100):
+        plan = db.plan("SELECT s ~ '" + r"\w" * classes + "' FROM iceberg.t")
+        assert bool(left_to_postgres(plan)) == (classes == 100)
+
+
+def test_the_size_of_a_clickhouse_statement(db):
+    def query(size):
+        values = ", ".join(
+            f"max(s COLLATE \"C\" || '{letter * (size // 5)}')" for letter in "abcde"
+        )
+        return f"SELECT {values} FROM t"
+
+    for size in (249_000, 250_000):
+        lines = db.plan_on("clickhouse", query(size)).splitlines()
+        sent = [line for line in lines if "SELECT" in line]
+        assert any("e" * 1000 in line and "max" in line for line in sent) == (size == 249_000)
+        db.same(query(size), sources=["clickhouse"], pushdowns=["on"])
+
+
+def test_the_size_of_a_clickhouse_block(db):
+    rows, stream = pa.record_batch({"r1": range(1234)}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, rows.schema) as writer:
+        writer.write(rows)
+
+    def claiming(size):
+        reply = stream.getvalue().to_pybytes()
+        reply = reply.replace(struct.pack("<q", rows.nbytes), struct.pack("<q", size))
+        replies.tamper = lambda request, body: reply if "ArrowStream" in request.target else body
+        return db.error("SELECT id FROM relay.relayed")
+
+    replies = Replies(db)
+    with serving(replies.answer) as front:
+        replies.start(front.url)
+        # At the limit, the reply gets as far as being found short.
+        assert claiming(4 << 30).sqlstate == "08006"
+        error = claiming((4 << 30) + 1)
+    assert error.sqlstate == "54000" and "4 GB" in str(error)
 
 
 def test_the_length_of_a_json_path(db):
@@ -166,12 +244,31 @@ GROWN = "replace(lpad(s, 1000, 'a'), 'a', repeat('a', 1000))"
 
 
 @pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        (f"SELECT length(replace({GROWN}, 'a', repeat('a', 1074))) FROM iceberg.t", "1 GB of text"),
+        (
+            f"""SELECT length(string_agg(w, '')) FROM generate_series(1, 1074),
+                (SELECT {GROWN} AS w FROM iceberg.t OFFSET 0) t""",
+            "string_agg exceeds 1 GB",
+        ),
+    ],
+    ids=["a function", "string_agg"],
+)
+def test_the_size_of_built_text(db, query, words):
+    with db.session() as session:
+        session.run("SET weir.memory_limit = '2GB'")
+        error = session.error(query)
+    assert error.sqlstate == "54000" and words in str(error)
+
+
+@pytest.mark.parametrize(
     "query",
     [
         f"""SELECT length(replace({GROWN}, 'a', repeat('a', 1000)) || lpad(s, 1000000000))
             FROM iceberg.t""",
-        f"""SELECT w FROM (SELECT replace({GROWN}, 'a', 'aaaaaaaa') AS w FROM iceberg.t OFFSET 0) t,
-            generate_series(1, 600)""",
+        f"""SELECT {", ".join(["w"] * 100)}
+            FROM (SELECT replace({GROWN}, 'a', 'aaaaaaaa') AS w FROM iceberg.t OFFSET 0) t""",
     ],
     ids=["computing", "returning"],
 )
