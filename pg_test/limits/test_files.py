@@ -319,9 +319,10 @@ def test_sound_pages_pass_when_some_are_skipped(table, ask, codec, version):
 
 
 def test_the_size_of_a_value(db, table, tmp_name):
-    size = 1024 * MEGABYTE
+    # With its header of four bytes, this is 1 GB.
+    size = 1024 * MEGABYTE - 4
     start = LEVELS + struct.pack("<I", size)
-    content = gzip.compress(start) + gzip.compress(bytes(MEGABYTE)) * 1024
+    content = gzip.compress(start + bytes(MEGABYTE - 4)) + gzip.compress(bytes(MEGABYTE)) * 1023
     with_page(table(column(2, "b", "binary")), 2, content, len(start) + size)
     with db.session() as session:
         refused(session.answer(f"TABLE {tmp_name}"), "54000", "more than 1 GB")
