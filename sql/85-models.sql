@@ -12,6 +12,8 @@ CREATE TABLE weir.model_definitions (
   search_path text NOT NULL,
   time_zone text NOT NULL,
   deparsed text,
+  -- Postgres's major version, and a hash of the views that the query reads as that version prints them.
+  views text,
   -- The Iceberg table's UUID. A run touches no other, whatever the foreign table's options say.
   identity text,
   -- Whose reading the rows come from. A later owner may not see them without a steward's consent.
@@ -54,10 +56,13 @@ CREATE TABLE weir.model_runs (
 );
 CREATE INDEX ON weir.model_runs (run_id);
 
--- Queries, cursors and errors hold values, so these are kept from pg_read_all_data too.
+-- Queries, cursors and errors hold values, so these are kept from pg_read_all_data too, and out of
+-- TOAST tables, which have no row security, as far as a page allows.
 ALTER TABLE weir.model_definitions ENABLE ROW LEVEL SECURITY, ALTER definition SET STATISTICS 0,
-  ALTER deparsed SET STATISTICS 0, ALTER checked SET STATISTICS 0;
-ALTER TABLE weir.model_runs ENABLE ROW LEVEL SECURITY, ALTER outcome SET STATISTICS 0, ALTER failure SET STATISTICS 0;
+  ALTER deparsed SET STATISTICS 0, ALTER checked SET STATISTICS 0,
+  ALTER definition SET STORAGE MAIN, ALTER deparsed SET STORAGE MAIN, ALTER checked SET STORAGE MAIN;
+ALTER TABLE weir.model_runs ENABLE ROW LEVEL SECURITY, ALTER outcome SET STATISTICS 0, ALTER failure SET STATISTICS 0,
+  ALTER outcome SET STORAGE PLAIN, ALTER failure SET STORAGE PLAIN;
 
 SELECT pg_extension_config_dump('weir.model_definitions', 'WHERE target IN (SELECT oid FROM pg_catalog.pg_class)');
 SELECT pg_extension_config_dump('weir.model_inputs',

@@ -48,15 +48,23 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION weir.refuse_rounding(value numeric, column_name text) RETURNS numeric
+CREATE FUNCTION weir.refuse_rounding(value numeric, column_name text, digits integer, scale integer) RETURNS numeric
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   RAISE numeric_value_out_of_range USING
-    MESSAGE = format('a value of column "%s" does not fit numeric(38,20), as which it is stored', column_name),
-    DETAIL = 'That type holds 18 digits before the point and 20 after it, and no NaN or infinity.',
+    MESSAGE = format('a value of column "%s" does not fit numeric(%s,%s), as which it is stored', column_name, digits, scale),
+    DETAIL = format('That type holds %s digits before the point and %s after it, and no NaN or infinity.', digits - scale, scale),
     HINT = 'Round it in the query, as in round(x, 6), or cast it to numeric(p, s).';
 END
 $$;
+
+-- SQL that casts a column to a numeric(p,s), and fails where a plain cast would round.
+CREATE FUNCTION weir.exact_cast(name text, type text) RETURNS text
+  LANGUAGE sql STABLE
+  RETURN (SELECT format('(CASE WHEN %1$I <> round(%1$I, %4$s) OR abs(%1$I) >= 1e%5$s'
+                        ' THEN weir.refuse_rounding(%1$I, %1$L, %3$s, %4$s) ELSE %1$I END)::%2$s',
+                        name, type, size[1], size[2], size[1]::integer - size[2]::integer)
+          FROM regexp_match(type, '([0-9]+),([0-9]+)') AS size);
 
 CREATE FUNCTION weir.texts(list jsonb) RETURNS text[]
   LANGUAGE sql IMMUTABLE
@@ -110,6 +118,18 @@ LANGUAGE sql STABLE BEGIN ATOMIC
        weir.family(s.relation) f;
 END;
 
+-- The classes of the columns that each of a query's is made from. A partition has its parents' too.
+CREATE FUNCTION weir.input_classes(analysis jsonb)
+  RETURNS TABLE (target_column text, kind text, is_masked boolean, classified weir.classification)
+LANGUAGE sql STABLE BEGIN ATOMIC
+  WITH RECURSIVE inputs AS (
+    SELECT * FROM weir.inputs_of(analysis) i WHERE i.target_column IS NOT NULL
+    UNION
+    SELECT i.target_column, inhparent::regclass, i.source_column, i.kind, i.is_masked FROM inputs i JOIN pg_inherits ON inhrelid = i.source)
+  SELECT i.target_column, i.kind, i.is_masked, c
+  FROM inputs i JOIN weir.classification c ON (c.relation, c.attname) = (i.source, i.source_column);
+END;
+
 -- `needs` maps each name to the names that come before it. Names that it does not map are ignored.
 CREATE FUNCTION weir.build_order(needs jsonb) RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -154,8 +174,8 @@ BEGIN
   FOR heir IN
     SELECT i.* FROM (
       SELECT DISTINCT ON (i.target_column) i.target_column, c.class, c.mask, c.scopes_rows,
-             format('inherited from %s.%s', i.source, c.column_name) AS evidence
-      FROM weir.inputs_of(analysis) i JOIN weir.classification c ON (c.relation, c.attname) = (i.source, i.source_column)
+             format('inherited from %s.%s', c.relation, c.column_name) AS evidence
+      FROM weir.input_classes(analysis) i, LATERAL (SELECT (i.classified).*) AS c
       WHERE c.class <> 'none' AND i.kind <> 'counted' AND (i.kind = 'copied' OR NOT c.scopes_rows)
         AND (NOT i.is_masked OR c.scopes_rows OR EXISTS (
           SELECT FROM weir.classification n WHERE (n.relation, n.attname) = (c.relation, c.attname) AND n.path <> '{}'))
@@ -179,7 +199,7 @@ $$;
 
 -- Records the lineage, and closes each approved column that no longer holds what was approved.
 CREATE FUNCTION weir.follow_inputs(model weir.model_definitions, analysis jsonb, is_new_query boolean) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' AS $$
 DECLARE
   inputs weir.model_inputs[] := ARRAY(
     SELECT (model.target, target_column, source, source_column, kind)::weir.model_inputs FROM weir.inputs_of(analysis)
@@ -188,15 +208,21 @@ DECLARE
     FROM unnest(weir.texts(model.definition -> 'depends_on')) AS name WHERE to_regclass(name) IS NOT NULL);
   added weir.model_inputs[] := ARRAY(
     SELECT i FROM unnest(inputs) i EXCEPT SELECT i FROM weir.model_inputs i WHERE i.target = model.target);
+  -- Weir's own views change with their tables' policies, and compute nothing else.
+  views_now text := left(current_setting('server_version_num'), 2) || md5(ARRAY(
+    SELECT pg_get_viewdef(source) FROM unnest(inputs) JOIN pg_class ON oid = source
+    WHERE kind = 'reads' AND relkind = 'v' AND NOT EXISTS (SELECT FROM weir.tables WHERE masking_view = source)
+      AND NOT EXISTS (SELECT FROM weir.plain_views WHERE view = source)
+    ORDER BY source::text COLLATE "C")::text);
   remade text[];
 BEGIN
+  is_new_query := is_new_query OR EXISTS (
+    SELECT FROM weir.model_definitions WHERE target = model.target AND views <> views_now AND left(views, 2) = left(views_now, 2));
   -- A new partition brings nothing that its parent's columns did not.
   remade := ARRAY(
     SELECT target_column FROM unnest(added) WHERE NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = source)
     UNION
-    SELECT i.target_column
-    FROM unnest(inputs) i JOIN weir.classification c ON (c.relation, c.attname) = (i.source, i.source_column)
-    WHERE is_new_query AND i.kind = 'derived' AND c.mask <> 'none');
+    SELECT target_column FROM weir.input_classes(analysis) WHERE is_new_query AND kind = 'derived' AND (classified).mask <> 'none');
   remade := array_remove(remade, NULL);
   IF added <> '{}' OR cardinality(inputs) <> (SELECT count(*) FROM weir.model_inputs WHERE target = model.target) THEN
     DELETE FROM weir.model_inputs WHERE target = model.target;
@@ -208,11 +234,11 @@ BEGIN
     UPDATE weir.model_definitions SET needs_scan = true WHERE target = model.target;
   END IF;
   PERFORM weir.inherit_classes(model.target, analysis, remade);
-  UPDATE weir.model_definitions SET deparsed = analysis ->> 'deparsed'
-  WHERE target = model.target AND deparsed IS DISTINCT FROM analysis ->> 'deparsed';
+  UPDATE weir.model_definitions SET deparsed = analysis ->> 'deparsed', views = views_now
+  WHERE target = model.target AND (deparsed, views) IS DISTINCT FROM (analysis ->> 'deparsed', views_now);
 END
 $$;
 
 REVOKE ALL ON FUNCTION weir.execute_as, weir.analyse_query, weir.tables_named, weir.error_position, weir.table_state,
-  weir.lock_model, weir.texts, weir.joined, weir.owner_of, weir.model_session, weir.columns_of, weir.family,
-  weir.inputs_of, weir.build_order, weir.strength, weir.inherit_classes, weir.follow_inputs FROM PUBLIC;
+  weir.lock_model, weir.exact_cast, weir.texts, weir.joined, weir.owner_of, weir.model_session, weir.columns_of, weir.family,
+  weir.inputs_of, weir.input_classes, weir.build_order, weir.strength, weir.inherit_classes, weir.follow_inputs FROM PUBLIC;

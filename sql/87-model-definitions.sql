@@ -193,8 +193,8 @@ LANGUAGE sql STABLE BEGIN ATOMIC
       WHERE 'query' = ANY (changed) AND model.changed_at IS NOT NULL
     ) AS appending (caveat) WHERE model.definition ->> 'mode' = 'append'
     UNION ALL
-    SELECT format('its query fixes no scale for %s, so a value that does not fit numeric(38,20) will fail the run; round or cast it',
-                  string_agg(format('"%s"', name), ', '))
+    SELECT format('its query fixes no scale for %s, so a value that does not fit %s will fail the run; round or cast it',
+                  string_agg(format('"%s"', name), ', '), min(type))
     FROM weir.columns_of(analysis) WHERE may_round AND (is_new OR 'query' = ANY (changed)) HAVING count(*) > 0
   ) AS caveats (caveat);
 END;

@@ -71,7 +71,7 @@ BEGIN
       WHEN type ~ '^numeric.*[)]$' THEN '%I'
       WHEN type = 'date' THEN '(%1$I - date ''1970-01-01'')::bigint * (%1$I - date ''1900-01-01'')'
       WHEN type ~ '^timestamp.*e$' AND in_engine THEN 'extract(epoch FROM %I)'
-      WHEN type ~ '^timestamp.*e$' THEN '(date_part(''epoch'', %I - ' || type || ' ''epoch'') * 1000)::bigint'
+      WHEN type ~ '^timestamp.*e$' THEN '(date_part(''epoch'', %I - ' || type || ' ''epoch'') * 1000000)::bigint'
       WHEN type = 'text' AND NOT in_engine THEN 'hashtext(%I)'
       WHEN type = 'uuid' AND NOT in_engine THEN 'uuid_hash(%I)' END, name)
     FROM weir.columns_of(b.analysis)
@@ -83,20 +83,36 @@ BEGIN
 END
 $$;
 
--- The rows that a run looks at again: all, unless the model has a lookback.
-CREATE FUNCTION weir.recent(b weir.build, mark text) RETURNS text
+-- The rows that a run looks at again: all, unless a lookback counts from where the last run got to.
+CREATE FUNCTION weir.recent(b weir.build, progress jsonb) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   lookback text := (b.model).definition ->> 'lookback';
+  reached text := progress ->> 'reached';
 BEGIN
-  IF lookback IS NULL OR mark IS NULL THEN
+  IF lookback IS NULL OR reached IS NULL THEN
     RETURN 'true';
   END IF;
-  -- One row from the future must not push the others out.
   RETURN format('(%1$s >= %2$L OR %1$s IS NULL)', b.cursor, weir.fetch(b, format(CASE WHEN b.cursor_type ~ '^(date|time)'
-    THEN 'SELECT (least(%1$L::%3$s, now()::%3$s) - %2$L::interval)::%3$s'
+    THEN 'SELECT (%1$L::%3$s - %2$L::interval)::%3$s'
     ELSE 'SELECT greatest(%1$L::numeric - %2$L::numeric, least(%1$L::numeric, -2147483648))' END,
-    mark, lookback, b.cursor_type)) #>> '{0,0}');
+    reached, lookback, b.cursor_type)) #>> '{0,0}');
+END
+$$;
+
+-- Where the next lookback counts from: the new mark, unless that lies in the future, where one row
+-- would push all others out. Then it is the last cursor value that does not.
+CREATE FUNCTION weir.reached(b weir.build, former jsonb, mark text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  present text := CASE WHEN b.cursor_type ~ '^(date|time)'
+    THEN weir.fetch(b, format('SELECT now()::%1$s WHERE %2$L > now()::%1$s', b.cursor_type, mark)) #>> '{0,0}' END;
+BEGIN
+  IF present IS NULL THEN
+    RETURN mark;
+  END IF;
+  RETURN coalesce(weir.fetch(b, format('SELECT max(%1$s) FROM %2$s AS s WHERE %1$s <= %3$L AND %4$s',
+    b.cursor, b.source, present, weir.recent(b, former))) #>> '{0,0}', former ->> 'reached');
 END
 $$;
 
@@ -111,11 +127,13 @@ DECLARE
   older jsonb;
 BEGIN
   PERFORM weir.report_step((b.model).name, 'looking for new rows');
-  progress := progress - '{count,checksum}'::text[];
+  progress := progress - '{count,checksum,reached}'::text[];
   newer := weir.fetch(b, format('SELECT %s, max(%s) FROM %s AS s WHERE %s', b.tally, b.cursor, b.source, weir.beyond(b, mark))) -> 0;
   added := newer ->> 0;
   progress := progress || CASE WHEN added > 0 THEN jsonb_build_object('mark', newer -> 2, 'earlier', mark) ELSE jsonb_build_object('mark', mark) END;
-  IF NOT (b.model).definition ? 'lookback' THEN
+  IF (b.model).definition ? 'lookback' THEN
+    progress := progress || jsonb_build_object('reached', weir.reached(b, former, progress ->> 'mark'));
+  ELSE
     older := weir.fetch(b, format('SELECT %s FROM %s AS s WHERE %s', b.tally, b.source, weir.up_to(b, mark))) -> 0;
     gained := (older ->> 0)::numeric - (former ->> 'count')::numeric;
     drift := (older ->> 1)::numeric - (former ->> 'checksum')::numeric;
@@ -285,7 +303,7 @@ CREATE FUNCTION weir.append_late(b weir.build, progress jsonb, gained numeric, d
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   old_rows text := weir.up_to(b, progress ->> 'mark');
-  recent text := weir.recent(b, progress ->> 'mark');
+  recent text := weir.recent(b, progress);
   since text;
   differing record;
   is_explained boolean;
@@ -316,16 +334,24 @@ BEGIN
 END
 $$;
 
+-- Rows that were counted and then not read may come back, as when the reading met a replica that lags.
+-- Taking them off the count makes the next run look for them. With a key, they may be mere repeats.
+CREATE FUNCTION weir.less_unread(b weir.build, progress jsonb, unread numeric) RETURNS jsonb
+  LANGUAGE sql STABLE
+  RETURN CASE WHEN unread > 0 AND b.keys = '{}' AND progress ? 'count'
+    THEN progress || jsonb_build_object('count', (progress ->> 'count')::numeric - unread) ELSE progress END;
+
 CREATE FUNCTION weir.append_rows(b weir.build, is_empty boolean, INOUT progress jsonb, OUT written bigint)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   seen record := weir.survey(b, progress);
   all_seen text := weir.up_to(b, seen.progress ->> 'mark');
   new_rows text;
+  loaded bigint;
 BEGIN
   IF is_empty THEN
     written := weir.fill(b, all_seen);
-    progress := seen.progress;
+    progress := weir.less_unread(b, seen.progress, CASE WHEN b.detail IS NULL THEN seen.added - written END);
     RETURN;
   END IF;
   -- Without a mark, any row may be in the target already.
@@ -337,9 +363,10 @@ BEGIN
   IF seen.added > 0 THEN
     PERFORM weir.report_step((b.model).name, format('loading %s new rows', seen.added));
     new_rows := weir.beyond(b, progress ->> 'mark') || ' AND ' || all_seen;
-    written := written + CASE b.keys WHEN '{}' THEN weir.insert_rows(b, b.source, new_rows) ELSE weir.store_by_key(b, new_rows) END;
+    loaded := CASE b.keys WHEN '{}' THEN weir.insert_rows(b, b.source, new_rows) ELSE weir.store_by_key(b, new_rows) END;
+    written := written + loaded;
   END IF;
-  progress := seen.progress;
+  progress := weir.less_unread(b, seen.progress, seen.added - loaded);
 END
 $$;
 
@@ -368,7 +395,7 @@ BEGIN
     -- Each update takes a row out of the old range, after which the two tables' tallies agree again.
     IF (seen.gained, seen.drift) IS DISTINCT FROM (0, 0) AND NOT weir.target_agrees(b, seen.progress) THEN
       PERFORM weir.report_step((b.model).name, 'looking for late rows');
-      late := (weir.differences(b, weir.up_to(b, mark) || ' AND ' || weir.recent(b, mark))).condition;
+      late := (weir.differences(b, weir.up_to(b, mark) || ' AND ' || weir.recent(b, progress))).condition;
     END IF;
     -- A late row wins only if the source has no later one of its key.
     IF late IS NOT NULL THEN
@@ -380,5 +407,6 @@ END
 $$;
 
 REVOKE ALL ON FUNCTION weir.report_step, weir.empty_table, weir.fetch, weir.insert_rows, weir.up_to, weir.beyond,
-  weir.with_cursor, weir.recent, weir.survey, weir.ranges, weir.differences, weir.key_faults, weir.telling_columns,
-  weir.store_by_key, weir.fill, weir.append_missing, weir.append_late, weir.append_rows, weir.target_agrees, weir.merge_rows FROM PUBLIC;
+  weir.with_cursor, weir.recent, weir.reached, weir.survey, weir.ranges, weir.differences, weir.key_faults, weir.telling_columns,
+  weir.store_by_key, weir.fill, weir.append_missing, weir.append_late, weir.less_unread, weir.append_rows,
+  weir.target_agrees, weir.merge_rows FROM PUBLIC;

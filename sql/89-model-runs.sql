@@ -34,7 +34,7 @@ BEGIN
       -- As the table's owner, since the model's may have only a view of it.
       WHEN input.relkind IN ('r', 'm') AND NOT input.relforcerowsecurity AND has_table_privilege(input.relowner, input.relation, 'SELECT') THEN
         weir.execute_as(weir.model_session(input.relowner, b.model) || '{"search_path": "pg_catalog, pg_temp"}', format(
-          'SELECT count(*), sum(hash_record_extended(ROW(xmin, ctid), 0)) FROM ONLY %s', input.relation)) ->> 'rows'
+          'SELECT count(*), sum(hash_record_extended(ROW(xmin, cmin, ctid), 0)) FROM ONLY %s', input.relation)) ->> 'rows'
       WHEN input.relkind = 'f' AND has_table_privilege(weir.owner_of((b.model).target), input.relation, 'SELECT') THEN
         weir.fetch(b, format('SELECT count(*), sum(hashtextextended(ROW(%s)::text COLLATE "C", 0)) FROM ONLY %s',
           weir.joined(input.columns), input.relation))::text
@@ -58,27 +58,28 @@ CREATE FUNCTION weir.widens(narrow text, wide text) RETURNS boolean
     substring(narrow FROM '^numeric.*,([0-9]+)[)]$') = substring(wide FROM '^numeric.*,([0-9]+)[)]$')
     AND substring(narrow FROM '[0-9]+')::int < substring(wide FROM '[0-9]+')::int, false);
 
--- Makes the target hold the query's columns, and gives the foreign table to write through. A column
--- that the source has gained stays out of an approved table, and so out of SELECT *, until it is
--- approved itself. Till then a second foreign table, which the run drops again, has it.
-CREATE FUNCTION weir.evolve(b weir.build, may_drop boolean) RETURNS regclass
+-- Gives a foreign table over the target the query's columns, and says whether it now has them all.
+CREATE FUNCTION weir.reshape(b weir.build, relation regclass, may_add boolean, may_drop boolean) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
   model weir.model_definitions := b.model;
-  is_approved boolean := EXISTS (SELECT FROM weir.tables WHERE relation = model.target AND status = 'approved');
-  writer text := model.target;
+  missing text[] := ARRAY(SELECT name FROM weir.columns_of(b.analysis) EXCEPT SELECT name FROM weir.columns_of(weir.table_analysis(relation)));
   pair record;
   actions text[] := '{}';
   action text;
 BEGIN
+  -- Those that the Iceberg table has already come with its types, and are then compared like any other.
+  IF may_add AND missing <> '{}' THEN
+    PERFORM weir.execute_as(b.session, format('ALTER FOREIGN TABLE %s ADD COLUMN %I %s', relation, key, value))
+    FROM jsonb_each_text(weir.table_state(relation) -> 'types') WHERE key = ANY (missing);
+  END IF;
   FOR pair IN
     SELECT name, wanted.type AS wanted, stored.type AS stored
-    FROM weir.columns_of(b.analysis) WITH ORDINALITY AS wanted FULL JOIN weir.columns_of(weir.table_analysis(model.target)) AS stored USING (name)
+    FROM weir.columns_of(b.analysis) WITH ORDINALITY AS wanted FULL JOIN weir.columns_of(weir.table_analysis(relation)) AS stored USING (name)
     WHERE wanted.type IS DISTINCT FROM stored.type ORDER BY wanted.ordinality
   LOOP
-    IF pair.stored IS NULL AND is_approved THEN
-      writer := format('weir.model_writer_%s', model.target::oid);
-    ELSIF pair.stored IS NULL THEN
+    CONTINUE WHEN pair.stored IS NULL AND NOT may_add;
+    IF pair.stored IS NULL THEN
       actions := actions || format('ADD COLUMN %I %s', pair.name, pair.wanted);
     ELSIF weir.widens(pair.stored, pair.wanted) THEN
       actions := actions || format('ALTER COLUMN %I TYPE %s', pair.name, pair.wanted);
@@ -93,24 +94,40 @@ BEGIN
     END IF;
   END LOOP;
   -- An Iceberg table cannot be without a column, even for a moment.
-  IF (SELECT count(*) FROM unnest(actions) AS a WHERE a LIKE 'DROP %') = (SELECT count(*) FROM weir.columns_of(weir.table_analysis(model.target))) THEN
+  IF (SELECT count(*) FROM unnest(actions) AS a WHERE a LIKE 'DROP %') = (SELECT count(*) FROM weir.columns_of(weir.table_analysis(relation))) THEN
     actions := ARRAY['ADD COLUMN weir_spare integer'] || actions || ARRAY['DROP COLUMN weir_spare'];
   END IF;
   FOREACH action IN ARRAY actions LOOP
-    PERFORM weir.execute_as(b.session, format('ALTER FOREIGN TABLE %s %s', model.target, action));
+    PERFORM weir.execute_as(b.session, format('ALTER FOREIGN TABLE %s %s', relation, action));
     UPDATE weir.model_definitions SET needs_scan = true WHERE target = model.target;
   END LOOP;
-  IF writer <> model.target::text THEN
-    EXECUTE (
-      SELECT format('CREATE FOREIGN TABLE %1$s () SERVER %2$I OPTIONS (%3$s); ALTER FOREIGN TABLE %1$s OWNER TO %4$s', writer, min(srvname),
-        string_agg(format('%s %L', option_name, option_value), ', '), weir.owner_of(model.target))
-      FROM pg_foreign_table t JOIN pg_foreign_server s ON s.oid = t.ftserver, pg_options_to_table(t.ftoptions)
-      WHERE t.ftrelid = model.target AND option_name IN ('schema_name', 'table_name'));
-    INSERT INTO weir.managed_tables VALUES (writer::regclass, model.identity);
-    PERFORM weir.execute_as(b.session, (
-      SELECT format('ALTER FOREIGN TABLE %s %s', writer, string_agg(format('ADD COLUMN %I %s', name, coalesce(stored.type, wanted.type)), ', ' ORDER BY wanted.ordinality))
-      FROM weir.columns_of(b.analysis) WITH ORDINALITY AS wanted FULL JOIN weir.columns_of(weir.table_analysis(model.target)) AS stored USING (name)));
+  RETURN may_add OR missing = '{}';
+END
+$$;
+
+-- Makes the target hold the query's columns, and gives the foreign table to write through. A column
+-- that the source has gained stays out of an approved table, and so out of SELECT *, until it is
+-- approved itself. Till then a second foreign table, which the run drops again, has it.
+CREATE FUNCTION weir.evolve(b weir.build, may_drop boolean) RETURNS regclass
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+DECLARE
+  model weir.model_definitions := b.model;
+  is_approved boolean := EXISTS (SELECT FROM weir.tables WHERE relation = model.target AND status = 'approved');
+  writer text := format('weir.model_writer_%s', model.target::oid);
+BEGIN
+  IF weir.reshape(b, model.target, NOT is_approved, may_drop) THEN
+    RETURN model.target;
   END IF;
+  EXECUTE (
+    SELECT format('CREATE FOREIGN TABLE %1$s () SERVER %2$I OPTIONS (%3$s); ALTER FOREIGN TABLE %1$s OWNER TO %4$s', writer, min(srvname),
+      string_agg(format('%s %L', option_name, option_value), ', '), weir.owner_of(model.target))
+    FROM pg_foreign_table t JOIN pg_foreign_server s ON s.oid = t.ftserver, pg_options_to_table(t.ftoptions)
+    WHERE t.ftrelid = model.target AND option_name IN ('schema_name', 'table_name'));
+  INSERT INTO weir.managed_tables VALUES (writer::regclass, model.identity);
+  PERFORM weir.execute_as(b.session, (
+    SELECT format('ALTER FOREIGN TABLE %s %s', writer, string_agg(format('ADD COLUMN %I %s', name, type), ', '))
+    FROM weir.columns_of(weir.table_analysis(model.target))));
+  PERFORM weir.reshape(b, writer::regclass, true, may_drop);
   RETURN writer::regclass;
 END
 $$;
@@ -122,6 +139,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   b weir.build;
   upstream weir.model_definitions;
+  doubts_scales boolean;
 BEGIN
   b.model := model;
   b.session := weir.model_session(weir.owner_of(model.target), model);
@@ -134,10 +152,11 @@ BEGIN
   END IF;
   b.analysis := weir.analyse_query(b.session, model.definition ->> 'query');
   b.session := b.session || jsonb_build_object('row_security', b.analysis -> 'needs_row_security');
-  SELECT array_agg(name), format('(SELECT %s FROM (%s) AS q)', string_agg(format(CASE
-      WHEN may_round THEN '(CASE WHEN %1$I <> round(%1$I, 20) OR abs(%1$I) >= 1e18'
-        ' THEN weir.refuse_rounding(%1$I, %1$L) ELSE %1$I END)::%2$s AS %1$I'
-      WHEN needs_cast THEN '%1$I::%2$s AS %1$I' ELSE '%1$I' END, name, type), ', '), b.analysis ->> 'deparsed')
+  -- Another wrapper's server may compute from more digits than its foreign table declares.
+  doubts_scales := EXISTS (SELECT source FROM weir.inputs_of(b.analysis) JOIN pg_foreign_table ON ftrelid = source EXCEPT TABLE weir.foreign_tables);
+  SELECT array_agg(name), format('(SELECT %s FROM (%s) AS q)', string_agg(format('%s AS %I', CASE
+      WHEN may_round OR doubts_scales AND needs_cast AND type ~ '^numeric.*[)]$' THEN weir.exact_cast(name, type)
+      WHEN needs_cast THEN format('%I::%s', name, type) ELSE quote_ident(name) END, name), ', '), b.analysis ->> 'deparsed')
   INTO b.columns, b.source FROM weir.columns_of(b.analysis);
   PERFORM weir.columns_named(b.keys, b.columns),
           weir.columns_named(array_remove(ARRAY[model.definition ->> 'cursor_column'], NULL), b.columns),
@@ -172,7 +191,7 @@ BEGIN
   END IF;
   IF progress -> 'cursor' IS DISTINCT FROM jsonb_build_array(b.cursor, b.cursor_type, definition -> 'mode')
      OR definition ->> 'mode' = 'merge' AND progress ->> 'formula' <> formula THEN
-    progress := progress - '{mark,earlier,count,checksum,inputs}'::text[];
+    progress := progress - '{mark,earlier,reached,count,checksum,inputs}'::text[];
   ELSIF (progress ->> 'formula', progress -> 'held') IS DISTINCT FROM (formula, held) THEN
     progress := progress - '{count,checksum,inputs}'::text[];
   END IF;
@@ -367,6 +386,8 @@ DECLARE
   again boolean := cause ->> 'sqlstate' !~ '^(42|0A|21|55000)'
     AND attempt <= (SELECT (definition ->> 'retries')::integer FROM weir.model_definitions WHERE target = model);
 BEGIN
+  -- The row must fit a page.
+  cause := (SELECT jsonb_object_agg(key, left(value, 600)) FROM jsonb_each_text(cause));
   UPDATE weir.model_runs
   SET attempts = attempt, failure = cause, state = CASE WHEN again THEN 'running' ELSE 'failed' END,
       finished_at = CASE WHEN again IS NOT TRUE THEN clock_timestamp() END
@@ -407,8 +428,8 @@ LANGUAGE sql BEGIN ATOMIC
     WHERE r.run_id = run AND r.state = 'failed' ORDER BY r.step LIMIT 1));
 END;
 
-REVOKE ALL ON FUNCTION weir.source_version, weir.store_progress, weir.inputs_version, weir.opening, weir.widens, weir.evolve,
-  weir.begin_build, weir.usable_progress, weir.load, weir.build_model, weir.plan_run, weir.begin_run, weir.fail_attempt,
+REVOKE ALL ON FUNCTION weir.source_version, weir.store_progress, weir.inputs_version, weir.opening, weir.widens, weir.reshape,
+  weir.evolve, weir.begin_build, weir.usable_progress, weir.load, weir.build_model, weir.plan_run, weir.begin_run, weir.fail_attempt,
   weir.attempt, weir.end_run FROM PUBLIC;
 
 -- A procedure with a search path of its own could not commit. It looks up no name as its caller.

@@ -1,5 +1,6 @@
 """A model runs as its owner, reads whole data or says that it does not, and starts closed."""
 
+import random
 from collections import Counter
 
 import pytest
@@ -97,6 +98,20 @@ def test_others_can_neither_run_nor_change_nor_see_a_model(db, owner, role, mode
     db.run(f"GRANT pg_read_all_data TO {role}")
     for relation in ("models", "runs", "model_definitions", "model_runs"):
         assert not owner.rows(f"TABLE weir.{relation}")
+
+
+def test_a_long_query_or_error_stays_out_of_the_toast_tables(db, owner, role, model):
+    """They have no row security."""
+    noise = random.Random(8).randbytes(1500).hex()
+    define(db, model, f"SELECT (n || '{noise}')::int FROM generate_series(1, 1) n", retries=0)
+    assert noise[:100] in str(failure(db, model))
+    db.run(f"GRANT pg_read_all_data TO {role}")
+    for table in ("weir.model_definitions", "weir.model_runs"):
+        toast = db.value(
+            "SELECT reltoastrelid::regclass::text FROM pg_class WHERE oid = $1::regclass", [table]
+        )
+        chunks = owner.column(f"SELECT chunk_data FROM {toast}")
+        assert not any(noise[:100].encode() in chunk for chunk in chunks)
 
 
 def test_a_restricted_session_can_neither_define_nor_run(db, model):
@@ -238,6 +253,34 @@ def test_classes_are_inherited_down_a_pipeline(db, model, tmp_name, heap):
     db.run(f"SELECT weir.classify('{heap.table}', 'amount', 'secret')")
     run(db, f"{tmp_name}.next")
     assert classes(db, f"{tmp_name}.next")["amount"] == ["secret", "pending"]
+
+
+def test_a_partition_passes_on_the_classes_of_its_parent(db, model, tmp_name):
+    db.run(f"""
+        CREATE TABLE heap.{tmp_name} (id int, c text) PARTITION BY LIST (id);
+        CREATE TABLE heap.{tmp_name}_rest PARTITION OF heap.{tmp_name} DEFAULT""")
+    db.run(f"SELECT weir.classify('heap.{tmp_name}', 'c', 'secret')")
+    define(db, model, f"TABLE heap.{tmp_name}_rest")
+    assert classes(db, model) == {"c": ["secret", "pending"]}
+
+
+def test_a_derived_column_closes_when_its_view_changes(db, model, heap):
+    heap.insert(event(1, 1))
+    db.run(f"SELECT weir.classify('{heap.table}', 'note', 'secret')")
+    view = f"""CREATE OR REPLACE VIEW {heap.table}_v AS
+        SELECT id, left(note, $n) AS part FROM {heap.table} WHERE ts > '2020-01-01'"""
+    db.run(view.replace("$n", "1"))
+    define(db, model, f"TABLE {heap.table}_v")
+    run(db, model)
+    db.run(f"SELECT weir.classify('{model}', 'part', 'none'), weir.approve('{model}')")
+    with db.session() as elsewhere:
+        elsewhere.run("SET TimeZone = 'Asia/Tokyo'")
+        run(elsewhere, model)
+    assert db.column(f"SELECT part FROM {model}") == ["n"]
+    db.run(view.replace("$n", "100"))
+    run(db, model)
+    assert db.column(f"SELECT id FROM {model}") == [1]
+    assert "awaiting review" in str(db.error(f"SELECT part FROM {model}"))
 
 
 def test_a_column_that_gets_another_source_closes(db, model, heap):

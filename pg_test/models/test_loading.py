@@ -34,6 +34,28 @@ def test_replace_follows_the_source_and_skips_when_it_has_not_changed(db, model,
     assert (stored(db, model), snapshots(db, model)) == (Counter(), 3)
 
 
+def test_replace_sees_a_change_that_only_multiplies_rows(db, model, tmp_name):
+    db.clickhouse(f"CREATE TABLE {tmp_name} (tags Array(Int32)) ENGINE MergeTree ORDER BY tuple()")
+    db.clickhouse(f"INSERT INTO {tmp_name} VALUES ([1])")
+    db.import_table("clickhouse", tmp_name)
+    define(db, model, f"SELECT count(*) FROM (SELECT unnest(tags) FROM clickhouse.{tmp_name}) t")
+    run(db, model)
+    db.clickhouse(f"TRUNCATE TABLE {tmp_name}")
+    db.clickhouse(f"INSERT INTO {tmp_name} VALUES ([1, 2])")
+    run(db, model)
+    assert stored(db, model) == Counter([(2,)])
+
+
+def test_replace_sees_a_table_refilled_in_its_own_transaction(db, model, heap):
+    define(db, model, f"TABLE {heap.table}")
+    with db.connection.transaction():
+        for id in (1, 2):
+            db.run(f"TRUNCATE {heap.table}")
+            heap.insert(event(id, 1))
+            run(db, model)
+    assert stored(db, model) == heap.rows()
+
+
 def test_a_query_that_reads_the_clock_is_never_skipped(db, model):
     define(db, model, "SELECT now() AS at")
     assert run(db, model) == run(db, model) == ("succeeded", 1)
@@ -162,6 +184,47 @@ def test_lookback_bounds_how_late_a_row_may_be(db, model, heap, cursor, lookback
     assert stored(db, model) == heap.rows(rest="WHERE id > 100")
 
 
+def test_lookback_leaves_out_no_new_row_when_the_cursor_is_widened(db, model, tmp_name):
+    db.run(f"CREATE TABLE heap.{tmp_name} AS SELECT 1 AS id")
+    define(db, model, f"TABLE heap.{tmp_name}", mode="append", cursor_column="id", lookback="5")
+    run(db, model)
+    db.run(f"ALTER TABLE heap.{tmp_name} ALTER id TYPE bigint")
+    db.run(f"INSERT INTO heap.{tmp_name} SELECT generate_series(2, 100)")
+    assert run(db, model) == ("succeeded", 99)
+
+
+@pytest.mark.parametrize("options", [{"mode": "append"}, {"mode": "merge", "unique_key": "id"}])
+def test_lookback_leaves_out_no_new_row_after_one_from_the_future(db, model, heap, options):
+    heap.insert(event(1, 1), (2, "2200-01-01", "1.00", None))
+    define(db, model, f"TABLE {heap.table}", cursor_column="ts", lookback="1 minute", **options)
+    run(db, model)
+    heap.insert(event(3, 100), event(4, 600))
+    assert run(db, model) == ("succeeded", 2)
+    heap.insert(event(5, 100), event(6, 590))
+    assert run(db, model) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize("is_empty", [True, False])
+def test_append_gets_a_row_that_was_counted_but_missing_as_it_loaded(
+    db, model, heap, tmp_name, is_empty
+):
+    """As when the load reaches a replica that lags behind the one that counted."""
+    db.run(f"""
+        CREATE FUNCTION heap.{tmp_name}() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+          PERFORM pg_stat_clear_snapshot();
+          RETURN (SELECT query ~ '-- loading' FROM pg_stat_get_activity(pg_backend_pid()));
+        END $$""")
+    query = f"SELECT * FROM {heap.table} WHERE id <> 2 OR NOT heap.{tmp_name}()"
+    define(db, model, query, mode="append", cursor_column="ts")
+    if not is_empty:
+        heap.insert(event(1, 1))
+        run(db, model)
+    heap.insert(event(2, 2), event(3, 3))
+    assert run(db, model) == run(db, model) == ("succeeded", 1)
+    assert run(db, model) == ("skipped", 0)
+    assert stored(db, model) == heap.rows()
+
+
 def test_scattered_late_rows_among_many_with_an_outlier(db, model, heap):
     rows = "SELECT n, date '2024-01-01' + n * interval '1 s' FROM generate_series(0, 59999) n"
     db.run(f"INSERT INTO {heap.table} {rows} WHERE n % 1000 <> 7 UNION ALL SELECT -1, 'epoch'")
@@ -183,6 +246,40 @@ def test_merge_takes_changes_however_late(db, model, anywhere, cursor):
         assert run(db, model) == ("succeeded", 1)
     assert run(db, model) == ("skipped", 0)
     assert (stored(db, model), snapshots(db, model)) == (anywhere.rows(), 5)
+
+
+def test_merge_takes_a_late_change_a_microsecond_after_the_last(db, model, heap):
+    heap.insert(event(1, 10), event(2, 20))
+    merging(db, model, heap, cursor_column="ts")
+    run(db, model)
+    db.run(f"UPDATE {heap.table} SET amount = 7, ts = ts + '1 microsecond' WHERE id = 1")
+    run(db, model)
+    assert stored(db, model) == heap.rows()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT id, amount FROM {table}_rows()",
+        "SELECT 1 AS id, {table}_total()",
+        "SELECT 1 AS id, count(*) * extract(millennium FROM now()) AS n FROM {table}",
+    ],
+)
+def test_merge_compares_values_that_come_from_rows_but_name_no_column(db, model, heap, query):
+    db.run(f"""
+        CREATE FUNCTION {heap.table}_rows() RETURNS SETOF {heap.table}
+          BEGIN ATOMIC TABLE {heap.table}; END;
+        CREATE FUNCTION {heap.table}_total() RETURNS numeric
+          RETURN (SELECT sum(amount) FROM {heap.table})""")
+    query = query.format(table=heap.table)
+    heap.insert(event(1, 1))
+    define(db, model, query, mode="merge", unique_key="id")
+    run(db, model)
+    db.run(f"UPDATE {heap.table} SET amount = 7")
+    heap.insert(event(2, 2))
+    run(db, model)
+    assert stored(db, model) == Counter(db.rows(query))
+    assert run(db, model) == ("skipped", 0)
 
 
 def test_merge_of_a_change_log_keeps_the_latest(db, model, heap):

@@ -49,6 +49,8 @@ impl Type {
     pub const NARROW_DIGITS: u8 = 18;
     /// The most digits that a [`Type::Decimal`] holds.
     pub const WIDE_DIGITS: u8 = 38;
+    /// The decimal places that are stored of a number that may have any. A quotient seldom has more.
+    pub const PLAIN_SCALE: u8 = 20;
 
     pub fn arrow(&self) -> DataType {
         match self {

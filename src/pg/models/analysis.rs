@@ -19,8 +19,6 @@ use crate::pg::tree::{self, SqlType, Tree};
 use crate::pg::{catalog, query, types};
 use crate::plan::Type;
 
-/// The decimal places kept of a number that may have any. A quotient seldom has more.
-const USUAL_SCALE: i32 = 20;
 const LARGEST_SCALE: i32 = 30;
 
 #[derive(Serialize)]
@@ -53,7 +51,7 @@ struct Column {
     may_round: bool,
     is_one: bool,
     spans_rows: bool,
-    /// Like `now()`, it varies and comes from no column.
+    /// Like `now()`, it varies and comes from no row.
     is_arbitrary: bool,
     sources: Vec<ColumnSource>,
 }
@@ -186,7 +184,7 @@ fn column(target: &pg_sys::TargetEntry, trace: Trace, masked: &ColumnsByTable) -
         may_round,
         is_one: trace.is_one,
         spans_rows: trace.spans_rows,
-        is_arbitrary: trace.varies && trace.sources.is_empty(),
+        is_arbitrary: trace.varies && trace.sources.is_empty() && !trace.may_read_rows,
         sources: trace.sources.into_iter().map(source).collect(),
     }
 }
@@ -204,7 +202,7 @@ fn stored_type(given: SqlType, scale: Option<i32>) -> (SqlType, bool) {
     let stored = match (types::declared(oid, typmod), types::of_value(oid)) {
         (Some(Type::Decimal { .. }), _) => SqlType { oid, typmod, ..given },
         (_, Type::Numeric) => {
-            let packed = i32::from(Type::WIDE_DIGITS) << 16 | scale.unwrap_or(USUAL_SCALE);
+            let packed = i32::from(Type::WIDE_DIGITS) << 16 | scale.unwrap_or(Type::PLAIN_SCALE.into());
             return (SqlType { oid, typmod: packed + pg_sys::VARHDRSZ as i32, ..given }, scale.is_none());
         }
         (_, Type::Int2) => SqlType::plain(pg_sys::INT4OID),

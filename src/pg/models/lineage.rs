@@ -39,6 +39,8 @@ pub struct Trace {
     pub spans_rows: bool,
     /// It calls a function that may answer differently the next time.
     pub varies: bool,
+    /// It may come from rows though it names no column, as `count(*)` and a function's result do.
+    pub may_read_rows: bool,
     pub is_one: bool,
     /// For a number, the most decimal places that it can have.
     pub scale: Option<i32>,
@@ -50,6 +52,7 @@ impl Trace {
             all.sources.extend(part.sources);
             all.spans_rows |= part.spans_rows;
             all.varies |= part.varies;
+            all.may_read_rows |= part.may_read_rows;
             all.is_one &= part.is_one;
             all.scale = all.scale.zip(part.scale).map(|(a, b)| a.max(b));
             all
@@ -112,7 +115,12 @@ impl Tracer {
         if !self.entered.insert(block) {
             return;
         }
-        let keys = query::targets(block).into_iter().filter(|target| target.ressortgroupref != 0);
+        // SAFETY: reads a live expression.
+        let multiplies =
+            |target: &pg_sys::TargetEntry| unsafe { pg_sys::expression_returns_set(target.expr.cast()) };
+        let keys = query::targets(block)
+            .into_iter()
+            .filter(|target| target.ressortgroupref != 0 || multiplies(target));
         let clauses = [block.jointree.cast(), block.havingQual, block.limitCount, block.limitOffset];
         for part in keys.map(|key| query::value(key)).chain(clauses.into_iter().filter_map(Tree::at)) {
             self.value(levels, part);
@@ -190,6 +198,7 @@ impl Tracer {
         unsafe { pg_sys::check_stack_depth() };
         let mut trace = self.composed(levels, node);
         trace.varies |= varies(node);
+        trace.may_read_rows |= may_read_rows(node);
         if is_expression(node) {
             let ty = node.sql_type();
             trace.scale = match types::declared(types::base(ty.oid), ty.typmod) {
@@ -286,6 +295,13 @@ fn children(node: Tree) -> Vec<Tree> {
     found
 }
 
+/// Anyone's own function may read a table. One that gives a `uuid` is taken to draw it at random.
+fn may_read_rows(node: Tree) -> bool {
+    use NodeTag::*;
+    matches!(node.tag(), T_Aggref | T_WindowFunc | T_SubLink | T_RangeTblFunction)
+        || !functions(node).into_iter().all(is_built_in) && node.sql_type().oid != pg_sys::UUIDOID
+}
+
 /// Whether it has a type. The others are clauses that hold expressions.
 fn is_expression(node: Tree) -> bool {
     use NodeTag::*;
@@ -315,16 +331,20 @@ fn keeps_value(node: Tree, children: &[Tree]) -> bool {
 
 /// A NULL counts as zero, which has no decimal places either.
 fn number_text(constant: &pg_sys::Const) -> Option<String> {
-    let (mut function, mut is_long) = (Oid::INVALID, false);
     match constant.consttype {
         _ if constant.constisnull => Some("0".to_owned()),
-        // SAFETY: the type's own output function.
-        pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID | pg_sys::NUMERICOID => unsafe {
-            pg_sys::getTypeOutputInfo(constant.consttype, &mut function, &mut is_long);
-            Some(tree::text(pg_sys::OidOutputFunctionCall(function, constant.constvalue)))
-        },
+        pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID | pg_sys::NUMERICOID => printed(constant),
         _ => None,
     }
+}
+
+fn printed(constant: &pg_sys::Const) -> Option<String> {
+    let (mut function, mut is_long) = (Oid::INVALID, false);
+    // SAFETY: the type's own output function, on a value that is not NULL.
+    (!constant.constisnull).then(|| unsafe {
+        pg_sys::getTypeOutputInfo(constant.consttype, &mut function, &mut is_long);
+        tree::text(pg_sys::OidOutputFunctionCall(function, constant.constvalue))
+    })
 }
 
 fn scale(node: Tree, function: Option<&str>, arguments: &[Tree], parts: &[Trace]) -> Option<i32> {
@@ -343,15 +363,13 @@ fn scale(node: Tree, function: Option<&str>, arguments: &[Tree], parts: &[Trace]
         (Some("sum" | "min" | "max" | "abs" | "uminus" | "numeric" | "first_value" | "last_value"), _) => {
             scales.next()?
         }
-        (Some("round" | "trunc" | "floor" | "ceil" | "ceiling" | "sign"), [_]) | (Some("div"), _)
-            if node.operator().is_none() =>
-        {
-            Some(0)
-        }
+        (Some("round" | "trunc" | "floor" | "ceil" | "ceiling" | "sign"), [_]) => Some(0),
+        _ if function == Some("div") => Some(0),
         (Some("round" | "trunc"), [_, places]) => {
             Some(number_text(places.get()?)?.parse::<i32>().ok()?.max(0))
         }
-        (Some("extract"), _) => Some(6),
+        // A Julian date holds the time as a fraction of a day.
+        (Some("extract"), [field, _]) => (!printed(field.get()?)?.starts_with(['j', 'J'])).then_some(6),
         _ => None,
     }
 }

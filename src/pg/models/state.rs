@@ -1,5 +1,6 @@
 //! What a run asks of Weir's tables beyond their rows. Each is opened under its owner's mapping.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pgrx::datum::JsonB;
@@ -13,7 +14,7 @@ use crate::iceberg;
 use crate::pg::govern::in_run::OpenField;
 use crate::pg::govern::{self, relation};
 use crate::pg::report::OrRaise;
-use crate::pg::{sources, sql, wait, write};
+use crate::pg::{sources, sql, types, wait, write};
 use crate::source::{Field, Table};
 
 fn open(table: Oid) -> Result<Arc<iceberg::Table>> {
@@ -33,6 +34,7 @@ fn table_state(table: Oid) -> Option<JsonB> {
         outcome => outcome.or_raise(),
     };
     let field = |Field { name, identity, remote_type, .. }: Field| OpenField { name, identity, remote_type };
+    let sql_type = |field: &Field| Some((field.name.clone(), types::sql_name(field.ty.as_ref()?)));
     let declared = relation::attributes(table)
         .into_iter()
         .map(|column| sources::remote_column_name(table, column.number));
@@ -42,6 +44,7 @@ fn table_state(table: Oid) -> Option<JsonB> {
         "progress": source.summary_property(write::PROGRESS),
         "creator": source.property(CREATOR),
         "fields": source.fields.iter().cloned().map(field).collect::<Vec<_>>(),
+        "types": source.fields.iter().filter_map(sql_type).collect::<BTreeMap<_, _>>(),
         "declared": declared.collect::<Vec<_>>(),
         "unwritable": source.check_rewritable().err().map(|error| error.message),
     })))

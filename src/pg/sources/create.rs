@@ -21,8 +21,8 @@ use crate::plan::Type;
 use crate::source::validate::is_true;
 use crate::source::{self, Address, Kind};
 
-/// How a `numeric` with no modifier is stored: with room for the scale of Postgres's quotients.
-const PLAIN_NUMERIC: Type = Type::Decimal { precision: 38, scale: 20 };
+/// How a `numeric` with no modifier is stored.
+const PLAIN_NUMERIC: Type = Type::Decimal { precision: Type::WIDE_DIGITS, scale: Type::PLAIN_SCALE };
 
 /// An event trigger. It runs as whoever created the table.
 #[pg_extern]
