@@ -40,6 +40,11 @@ def test_the_tuning_half_keeps_its_score():
     assert detection.scores(*detection.tally(judged, list(PERSONAL)))[2] >= 0.95
 
 
+def test_the_further_tuning_tables_keep_their_score_without_headers():
+    judged = detection.judge([table.blanked() for table in tables.tuning_only()])
+    assert detection.scores(*detection.tally(judged, list(PERSONAL)))[2] >= 0.94
+
+
 def test_names_alone_classify_an_empty_table(module_db):
     expected = {
         "CustomerEMail": "email",
@@ -79,6 +84,7 @@ def test_national_ids_by_their_check_digits(module_db):
         "fr_CH",
     ]
     kinds += ["es_ES nif", "es_ES nie", "pt_BR cpf", "es_MX curp", "es_CL rut"]
+    kinds += ["zh_TW", "th_TH", "ru_RU individuals_inn", "ro_RO", "el_GR", "et_EE"]
     columns = {}
     for number, kind in enumerate(kinds):
         locale, provider, *_ = [*kind.split(), "ssn"]
@@ -185,6 +191,43 @@ def test_the_same_column_is_personal_only_among_people(module_db, fake):
     columns = {"id": list(ROWS), "address": [fake.street_address() for _ in ROWS]}
     assert classes(module_db, "stores", columns) == {"id": "none", "address": "none"}
     assert classes(module_db, "patients", columns) == {"id": "user_id", "address": "postal_address"}
+
+
+def test_values_and_neighbours_stand_in_for_names(module_db, fake):
+    czech, greek = Faker("cs_CZ"), Faker("el_GR")
+    czech.seed_instance(1)
+    greek.seed_instance(1)
+    made = [
+        ("user_id", lambda: fake.numerify("K%######")),
+        ("person_name", greek.name),
+        ("national_id", czech.birth_number),
+        ("postal_address", czech.street_address),
+        ("postal_address", czech.postcode),
+        ("birth_date", lambda: f"{fake.random_int(1950, 2000)}0{fake.random_int(1, 9)}15"),
+        ("phone", lambda: fake.numerify("6########")),
+        ("bank_account", fake.aba),
+        ("bank_account", lambda: fake.numerify("%###########")),
+        ("sensitive_trait", lambda: fake.random_int(300, 1200) * 100),
+        ("sensitive_trait", lambda: fake.random_element(["Warfarin 2mg", "Insulin", "Other"])),
+    ]
+    columns = {f"c{n}": [make() for _ in ROWS] for n, (_, make) in enumerate(made)}
+    assert list(classes(module_db, "pensioners", columns).values()) == [label for label, _ in made]
+
+
+def test_look_alikes_among_people_are_left_alone(module_db, fake):
+    made = [
+        fake.email,
+        lambda: fake.numerify(f"2{fake.random_int(4, 6)}0%1%#####"),
+        lambda: fake.numerify("%########"),
+        lambda: fake.random_element(["White", "Black", "Red"]),
+        lambda: fake.random_element(["Indian", "Chinese", "Italian"]),
+        lambda: fake.random_element("HML"),
+        lambda: fake.numerify("Galaxy %##"),
+        lambda: fake.random_int(1, 400) * 100,
+        lambda: fake.numerify("%####-####-##"),
+    ]
+    columns = {f"c{n}": [make() for _ in ROWS] for n, make in enumerate(made)}
+    assert list(classes(module_db, "baskets", columns).values()) == ["email", *["none"] * 8]
 
 
 def test_an_opaque_id_that_joins_to_a_personal_column(db):

@@ -77,15 +77,23 @@ def _report(title: str, real: Sequence[Judged], blanked: Sequence[Judged]) -> No
 
 
 def accuracy(held_out: bool) -> None:
-    """Lists the mistakes of the tuning half only, so that the other stays unseen."""
-    labelled = list(tables.half(held_out))
-    real, blanked = judge(labelled), judge([table.blanked() for table in labelled])
+    """Lists the mistakes of the tuning tables only, so that the others stay unseen."""
+    sets = {"Held-out half" if held_out else "Tuning half": tables.half(held_out)}
     if not held_out:
-        for named, blank in zip(real, blanked, strict=True):
-            for headers, j in (("real", named), ("blanked", blank)):
-                if j.label != j.proposed:
-                    print(f"{headers:8}{named.column}: {j.label}, not {j.proposed} ({j.evidence})")
-    _report(f"{'Held-out' if held_out else 'Tuning'} half, {len(labelled)} tables", real, blanked)
+        sets["Further tuning tables"] = tables.tuning_only()
+    for title, made in sets.items():
+        labelled = list(made)
+        real, blanked = judge(labelled), judge([table.blanked() for table in labelled])
+        if not held_out:
+            _list_mistakes(real, blanked)
+        _report(f"{title}, {len(labelled)} tables", real, blanked)
+
+
+def _list_mistakes(real: Sequence[Judged], blanked: Sequence[Judged]) -> None:
+    for named, blank in zip(real, blanked, strict=True):
+        for headers, j in (("real", named), ("blanked", blank)):
+            if j.label != j.proposed:
+                print(f"{headers:8}{named.column}: {j.label}, not {j.proposed} ({j.evidence})")
 
 
 def speed(rows: int) -> None:

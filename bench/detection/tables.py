@@ -1,4 +1,4 @@
-"""Builds the evaluation tables of tables.txt, the same each time, and makes them messy."""
+"""Builds the evaluation tables of tables.txt and tuning.txt, the same each time, and messy."""
 
 import random
 import zlib
@@ -9,7 +9,10 @@ from pathlib import Path
 import pyarrow as pa
 from faker import Faker
 
-from bench.detection.values import KINDS
+from bench.detection import tuning_values
+from bench.detection.values import KINDS, Make
+
+Kinds = dict[str, tuple[str, Make]]
 
 STYLES: list[Callable[[list[str]], str]] = [
     "_".join,
@@ -47,7 +50,8 @@ def _spoil(values: list[object], chance: random.Random) -> list[object]:
     return [spoil(value) for value in values]
 
 
-def _build(name: str, locale: str, columns: list[str]) -> Labelled:
+def _build(line: list[str], kinds: Kinds) -> Labelled:
+    name, locale, *columns = line
     faker = Faker(locale)
     faker.seed_instance(name)
     chance = random.Random(name)
@@ -57,19 +61,28 @@ def _build(name: str, locale: str, columns: list[str]) -> Labelled:
     data, labels = {}, []
     for column in columns:
         header, kind = column.removesuffix("!").split(":")
-        label, make = KINDS[kind]
+        label, make = kinds[kind]
         data[style(header.split("_"))] = _spoil([make(faker, row) for row in range(rows)], chance)
         labels.append("none" if column.endswith("!") else label)
     return Labelled(name, pa.table(data), labels)
 
 
+def _lines(file: str) -> list[list[str]]:
+    lines = Path(__file__).with_name(file).read_text().splitlines()
+    return [line.split() for line in lines if line and not line.startswith("#")]
+
+
 def half(held_out: bool) -> Iterator[Labelled]:
-    """A checksum of its name, and so nobody's choice, puts each table in one half."""
-    for line in Path(__file__).with_name("tables.txt").read_text().splitlines():
-        if line and not line.startswith("#"):
-            name, locale, *columns = line.split()
-            if zlib.crc32(name.encode()) % 2 == held_out:
-                yield _build(name, locale, columns)
+    """A checksum of its name, and so nobody's choice, puts each table of tables.txt in one half."""
+    for line in _lines("tables.txt"):
+        if zlib.crc32(line[0].encode()) % 2 == held_out:
+            yield _build(line, KINDS)
+
+
+def tuning_only() -> Iterator[Labelled]:
+    classes = {**tuning_values.PERSONAL, "none": tuning_values.IMPERSONAL}
+    own = {kind: (label, make) for label, kinds in classes.items() for kind, make in kinds.items()}
+    return (_build(line, KINDS | own) for line in _lines("tuning.txt"))
 
 
 def wide(columns: int, rows: int) -> pa.Table:

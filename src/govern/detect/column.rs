@@ -1,11 +1,12 @@
 //! The first pass: what one column or field is, by its own name and values.
 
 use super::finding::{Class, Finding, Standing};
-use super::header::{Header, Term};
-use super::leaf::{Form, Leaf};
+use super::header::Term;
+use super::leaf::{Form, Leaf, digit_count};
 use super::lexicon::is_unspaced;
 use super::pattern::{self, Match};
-use super::person;
+use super::phone::is_dialable;
+use super::{address, person, spread};
 
 /// Every finding, the best first. The second pass takes the first that holds.
 pub fn findings(leaf: &Leaf, max_value_bytes: usize) -> Vec<Finding> {
@@ -39,9 +40,7 @@ pub fn findings(leaf: &Leaf, max_value_bytes: usize) -> Vec<Finding> {
             None => findings.push(named),
         }
     }
-    if !is_prose {
-        findings.extend(by_spread(leaf));
-    }
+    findings.extend(by_spread(leaf, is_prose));
     findings.extend(few.iter().map(|found| by_format(leaf, found, is_prose)));
     if is_prose {
         findings.extend(by_prose(leaf, max_value_bytes));
@@ -61,16 +60,19 @@ fn word_count(value: &str) -> usize {
 }
 
 fn is_prose(leaf: &Leaf) -> bool {
-    leaf.form == Form::Text && leaf.share(|value| word_count(value) >= 5) >= 0.3
+    leaf.form == Form::Text && leaf.share(|value| word_count(value) >= 5 || is_sentence(value)) >= 0.3
+}
+
+/// Whether it ends as a sentence does, and not as `Acme Tools Inc.` does.
+fn is_sentence(value: &str) -> bool {
+    value.ends_with(['.', '!', '?', '。'])
+        && value.rsplit(' ').next().is_some_and(|last| !last.starts_with(char::is_uppercase))
+        && word_count(value) >= 4
 }
 
 /// Longer than an address.
 fn is_long(leaf: &Leaf) -> bool {
     leaf.share(|value| value.split_whitespace().nth(13).is_some()) > 0.3
-}
-
-fn digit_count(value: &str) -> usize {
-    value.bytes().filter(u8::is_ascii_digit).count()
 }
 
 fn by_format(leaf: &Leaf, found: &Match, in_prose: bool) -> Finding {
@@ -89,6 +91,11 @@ fn by_format(leaf: &Leaf, found: &Match, in_prose: bool) -> Finding {
             finding.cleared("they look like version numbers")
         }
         Class::PaymentCard | Class::NationalId | Class::Phone if is_numbering && !header.mentions(class) => {
+            finding.cleared("the name says that they number something else")
+        }
+        Class::BankAccount | Class::UserId
+            if is_numbering && found.format.chance >= 0.1 && !header.mentions(class) =>
+        {
             finding.cleared("the name says that they number something else")
         }
         Class::PaymentCard if !header.mentions(class) && pattern::are_serial(&found.found) => {
@@ -237,65 +244,17 @@ fn by_owner(leaf: &Leaf) -> Option<Finding> {
     }
 }
 
-/// What only the values as a whole suggest.
-fn by_spread(leaf: &Leaf) -> Vec<Finding> {
+fn by_spread(leaf: &Leaf, is_prose: bool) -> impl Iterator<Item = Finding> {
     let header = &leaf.header;
     let names_a_thing = (header.has(Term::Thing) || header.has(Term::Impersonal))
         && !header.has(Term::Person)
         && !header.has(Term::Role);
-    let counted = |class, test: &dyn Fn(&str) -> bool, what: &str| {
-        let hits = leaf.matching(test);
-        (hits >= 3 && hits * 5 >= leaf.values.len() * 4)
-            .then(|| Finding::new(class, 0.6, leaf.counted(hits, what)))
-    };
-    let mut findings = Vec::new();
-    if leaf.form == Form::Date && header.is_blank() {
-        findings.extend(person::birth_dates(leaf));
-    }
-    if leaf.form == Form::Text {
-        findings.extend(person::traits(leaf));
-        findings.extend(person::names(leaf));
-        findings.extend(counted(Class::UserId, &has_person_prefix, "are ids with a person's prefix"));
-        if header.is_blank() || header.has_word(&["key"]) {
-            findings.extend(counted(Class::Secret, &is_high_entropy, "are long and random"));
-        }
-        if header.is_blank() {
-            findings.extend(counted(
-                Class::Secret,
-                &is_like_password,
-                "mix letters, digits and symbols as passwords do",
-            ));
-            findings.extend(person::logins(leaf));
-        }
-    }
-    let is_unclaimed = !header.has(Term::Id) || header.has(Term::Person) || header.is_only(Term::Id);
-    if matches!(leaf.form, Form::Text | Form::Integer) && is_unclaimed {
-        let is_written = |value: &str| {
-            is_dialable(value)
-                && digit_count(value) >= 9
-                && (value.starts_with(['0', '+', '(']) || value.contains([' ', '-']))
-        };
-        let is_mobile = |value: &str| (11..=13).contains(&value.len()) && phonelib::is_mobile_number(value);
-        let is_american =
-            |value: &str| value.len() == 10 && phonelib::is_valid_phone_number(&format!("+1{value}"));
-        let phones = counted(Class::Phone, &is_written, "are shaped like phone numbers").or_else(|| {
-            counted(
-                Class::Phone,
-                &|value| is_dialable(value) && (is_mobile(value) || is_american(value)),
-                "are valid phone numbers",
-            )
-        });
-        findings.extend(
-            phones.filter(|_| varies_early(leaf)).map(|finding| finding.standing(Standing::IfPeople)),
-        );
-    }
-    if names_a_thing {
-        return findings
-            .into_iter()
-            .map(|finding| finding.cleared("the name says that they are something else"))
-            .collect();
-    }
-    findings
+    // A whole address has as many words as a sentence.
+    let streets = (leaf.form == Form::Text && !is_long(leaf)).then(|| address::streets(leaf)).flatten();
+    let others = if is_prose { Vec::new() } else { spread::findings(leaf) };
+    others.into_iter().chain(streets).map(move |finding| {
+        if names_a_thing { finding.cleared("the name says that they are something else") } else { finding }
+    })
 }
 
 fn by_prose(leaf: &Leaf, max_value_bytes: usize) -> Option<Finding> {
@@ -306,69 +265,28 @@ fn by_prose(leaf: &Leaf, max_value_bytes: usize) -> Option<Finding> {
         let finding = Finding::new(Class::FreeText, 0.6, leaf.counted(named, "hold people's names"));
         return Some(finding.standing(Standing::UnlessThings));
     }
-    // Machines repeat a few phrases, or fill them in with numbers. People write something new.
-    let is_written =
-        leaf.values.len() * 2 > leaf.count && leaf.share(|value| digit_count(value) * 12 < value.len()) > 0.7;
-    (is_written && header.is_blank())
-        .then(|| Finding::new(Class::FreeText, 0.5, "the values are prose").standing(Standing::IfPeople))
-}
-
-/// Whether a value has the digits and punctuation of a phone number, perhaps with an extension.
-fn is_dialable(value: &str) -> bool {
-    let number = value.split(['x', 'e']).next().unwrap_or(value);
-    (7..=15).contains(&digit_count(number))
-        && number.chars().all(|letter| letter.is_ascii_digit() || " +-./()".contains(letter))
-        && !number.starts_with('-')
-        && person::year(number).is_none()
-}
-
-/// Numbers from a counter or a clock share their first digits.
-fn varies_early(leaf: &Leaf) -> bool {
-    let starts: foldhash::HashSet<_> = leaf.values.iter().map(|value| value.get(..7)).collect();
-    starts.len() * 3 > leaf.values.len()
+    // Machines repeat a few phrases, or fill them in with numbers. People write something new, and
+    // at more length than a title has.
+    let is_written = (leaf.values.len() * 2 > leaf.count || leaf.values.len() >= 100)
+        && leaf.share(|value| digit_count(value) * 12 < value.len()) > 0.7
+        && leaf.share(|value| word_count(value) >= 7 || is_sentence(value)) >= 0.4;
+    let finding = Finding::new(Class::FreeText, 0.5, "the values are prose");
+    let is_own = |value: &str| {
+        const FIRST_PERSON: [&str; 13] =
+            ["I", "I'm", "my", "My", "me", "ich", "Ich", "mein", "meine", "je", "j'ai", "meu", "minha"];
+        value.split(' ').take(60).any(|word| FIRST_PERSON.contains(&word))
+    };
+    match () {
+        _ if !is_written => None,
+        _ if leaf.share(is_own) >= 0.25 && !header.has(Term::Thing) => {
+            Some(finding.standing(Standing::UnlessThings))
+        }
+        _ => header.is_blank().then(|| finding.standing(Standing::IfPeople)),
+    }
 }
 
 /// A latitude or a longitude, precise to a few hundred metres.
 pub fn is_degrees(value: &str) -> bool {
     value.split_once('.').is_some_and(|(_, fraction)| fraction.len() >= 3)
         && value.parse::<f64>().is_ok_and(|degrees| degrees.abs() <= 180.0)
-}
-
-/// Such as `usr_8f3a` or `EMP-00412`.
-fn has_person_prefix(value: &str) -> bool {
-    const SHORT: [&str; 5] = ["cus", "pat", "mem", "stu", "mrn"];
-    let (prefix, rest) =
-        value.split_at(value.find(|letter: char| !letter.is_ascii_alphabetic()).unwrap_or(0));
-    (3..=12).contains(&prefix.len())
-        && digit_count(rest) > 0
-        && !rest.contains([' ', '@', '/'])
-        && (SHORT.iter().any(|short| short.eq_ignore_ascii_case(prefix))
-            || Header::new(prefix).is_only(Term::Person))
-}
-
-/// Long, of both cases and digits, and with few letters repeated. Hex digests and UUIDs are not.
-fn is_high_entropy(value: &str) -> bool {
-    let bytes = value.as_bytes();
-    if !(32..=200).contains(&bytes.len())
-        || !bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/_-=".contains(byte))
-    {
-        return false;
-    }
-    let mut counts = [0u8; 128];
-    bytes.iter().for_each(|byte| counts[usize::from(*byte)] += 1);
-    let shares =
-        counts.iter().filter(|count| **count > 0).map(|count| f32::from(*count) / bytes.len() as f32);
-    let bits: f32 = shares.map(|share| -share * share.log2()).sum();
-    bits >= 4.2
-        && bytes.iter().filter(|byte| byte.is_ascii_uppercase()).count() * 5 >= bytes.len()
-        && bytes.iter().any(u8::is_ascii_lowercase)
-}
-
-fn is_like_password(value: &str) -> bool {
-    (8..=32).contains(&value.len())
-        && !value.contains([' ', '/', '='])
-        && value.contains(['!', '#', '$', '%', '&', '*', '(', ')', '+', '@', '^'])
-        && [char::is_uppercase, char::is_lowercase, char::is_numeric]
-            .into_iter()
-            .all(|kind| value.contains(kind))
 }

@@ -50,6 +50,10 @@ pub const FORMATS: &[Format] = &[
     format((Email, "email addresses"), (Anywhere, 0, 0.001),
         r#"[^\s@<>()\[\],;:"/=?&]{1,64}(?:@|%40| ?[\[(]at[\])] ?)(?:[^\s@<>()\[\],;:"/=?&.]+\.)+[A-Za-z]{2,24}\b"#, is_mailbox),
     format((BankAccount, "IBANs"), (Token, 6, 0.005), r"[A-Za-z]{2}\d\d(?:[A-Za-z0-9]{11,30}|(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3}\b)?)", is_iban),
+    format((BankAccount, "US routing numbers"), (Column, 9, 0.1), r"[0-3]\d{8}", |text| id::bank_code(&bare(text))),
+    format((BankAccount, "Mexican CLABE numbers"), (Column, 18, 0.1), r"\d{18}", |text| id::bank_code(&bare(text))),
+    format((BankAccount, "UK sort codes"), (Column, 6, 0.4), r"\d\d-\d\d-\d\d", is_no_date),
+    format((BankAccount, "Indian bank codes"), (Column, 1, 0.3), r"[A-Z]{4}0\d{6}", any),
     format((PaymentCard, "card numbers"), (Token, 14, 0.01), r"[2-6]\d{3}[ \-](?:\d{4}[ \-]\d{4}[ \-]\d{4}|\d{6}[ \-]\d{4,5})", is_card),
     format((PaymentCard, "card numbers"), (Token, 13, 0.01),
         r"4\d{18}|(?:4\d|5[0-8]|2[2-7]|35|6\d)\d{14}|3[47]\d{13}|3[0689]\d{12}|4\d{12}", is_card),
@@ -78,11 +82,20 @@ pub const FORMATS: &[Format] = &[
     format((NationalId, "Chinese resident numbers"), (Token, 17, 0.01), r"[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[0-9X]", |text| id::china(&bare(text))),
     format((NationalId, "Korean resident numbers"), (Token, 13, 0.05), r"\d\d[01]\d[0-3]\d-[1-8]\d{6}", any),
     format((NationalId, "Singaporean NRIC numbers"), (Column, 7, 0.2), r"[STFG]\d{7}[A-Z]", any),
+    format((NationalId, "Taiwanese identity numbers"), (Column, 9, 0.1), r"[A-Z][12]\d{8}", |text| id::taiwan(&bare(text))),
+    format((NationalId, "NHS numbers"), (Column, 10, 0.1), r"[467]\d\d[ \-]?\d{3}[ \-]?\d{4}", |text| id::descending_modulo_11(&bare(text))),
+    format((NationalId, "Portuguese tax numbers"), (Column, 9, 0.1), r"[123]\d\d ?\d{3} ?\d{3}", |text| id::descending_modulo_11(&bare(text))),
+    format((NationalId, "Thai identity numbers"), (Column, 13, 0.1), r"[1-8]-?\d{4}-?\d{5}-?\d\d-?\d", |text| id::thailand(&bare(text))),
+    format((NationalId, "Russian tax numbers"), (Column, 12, 0.1), r"\d{12}", |text| id::russia(&bare(text))),
 
     format((IpAddress, "IP addresses"), (Token, 4, 0.01), r"(?:[1-9]\d{0,2})(?:\.\d{1,3}){3}", is_host),
     format((IpAddress, "IP addresses"), (Token, 2, 0.001),
         r"(?i-u)(?:[0-9a-f]{1,4}:){7}[0-9a-f]{1,4}|[0-9a-f]{3,4}:(?:[0-9a-f]{1,4}:){0,5}:(?:[0-9a-f]{1,4}(?::[0-9a-f]{1,4}){0,5})?", is_host),
     format((UserId, "hardware addresses"), (Column, 0, 0.01), r"(?i-u)(?:[0-9a-f]{2}[:\-]){5}[0-9a-f]{2}", any),
+    format((UserId, "IMEI numbers"), (Column, 15, 0.1), r"(?:01|35|86|99)\d{13}", is_card),
+    format((UserId, "handles"), (Column, 0, 0.1), r"@[A-Za-z0-9_.]{3,30}", any),
+    format((UserId, "number plates"), (Column, 2, 0.4),
+        r"[A-Z]{2}\d\d ?[A-Z]{3}|[A-Z]{2}[ \-]?\d{3}[ \-]?[A-Z]{2}|[A-Z]{1,3}-[A-Z]{1,2} \d{1,4}", any),
     format((Phone, "international phone numbers"), (Token, 8, 0.01), r"\+[1-9](?:[ .\-]?\(?\d\)?){6,14}", phonelib::is_valid_phone_number),
     format((Phone, "phone numbers"), (Token, 10, 0.01), r"\(\d{2,5}\) ?\d{3,5}[ .\-]?\d{4}", any),
     format((Phone, "phone numbers"), (Token, 10, 0.1), r"(?:1[.\-])?[2-9]\d\d[.\-][2-9]\d\d[.\-]\d{4}", any),
@@ -130,6 +143,11 @@ fn is_iban(text: &str) -> bool {
 
 fn is_card(text: &str) -> bool {
     luhn3::decimal::valid(&bare(text))
+}
+
+fn is_no_date(text: &str) -> bool {
+    let parts: Vec<u8> = text.split('-').filter_map(|part| part.parse().ok()).collect();
+    !matches!(parts[..], [1..=31, 1..=12, _] | [1..=12, 1..=31, _] | [_, 1..=12, 1..=31])
 }
 
 fn is_host(text: &str) -> bool {

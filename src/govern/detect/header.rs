@@ -20,6 +20,8 @@ pub enum Term {
     Person,
     /// A part that a person or a program may play, such as an owner.
     Role,
+    /// What people do or undergo, such as a booking or an admission.
+    Dealing,
     /// A place or a thing.
     Thing,
     /// A company, a document, an event or another thing that has a name or number of its own.
@@ -121,6 +123,11 @@ impl Header {
     /// Whether it says nothing at all.
     pub fn is_blank(&self) -> bool {
         self.meaningful().next().is_none()
+    }
+
+    /// Whether it says nothing that is understood, beyond that it is a number or a code.
+    pub fn is_obscure(&self) -> bool {
+        self.terms.iter().all(|(term, _)| matches!(term, Term::Filler | Term::Id))
     }
 
     /// Whether it has this term and says nothing else.

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use foldhash::HashSet;
+use foldhash::HashMap;
 use serde_json::Value;
 
 use super::header::Header;
-use super::{SAMPLE_ROWS, SampledColumn, person};
+use super::{SAMPLE_ROWS, SampledColumn, birth, person};
 use crate::error::Result;
 use crate::plan::Type;
 
@@ -21,8 +21,8 @@ const MAX_KEYS: usize = 2000;
 const MAX_FIELDS: usize = 40;
 /// How many times JSON or a URL inside a string is opened.
 const MAX_WRAPPINGS: usize = 2;
-const PLACEHOLDERS: [&str; 12] =
-    ["", "-", "--", "?", "n/a", "na", "nan", "nil", "none", "null", "unknown", "undefined"];
+const PLACEHOLDERS: [&str; 14] =
+    ["", "-", "--", "?", "???", "n/a", "na", "nan", "nil", "none", "null", "tbd", "unknown", "undefined"];
 
 /// What nearly all of a leaf's values are, whatever type holds them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +48,8 @@ pub struct Leaf {
     pub form: Form,
     /// Distinct and trimmed, without placeholders.
     pub values: Vec<String>,
+    /// How often each of them was met.
+    pub repeats: Vec<usize>,
     /// How many values there were, with repeats.
     pub count: usize,
 }
@@ -67,8 +69,9 @@ impl Leaf {
         self.values.len() <= 12 && self.count >= 5 * self.values.len().max(4)
     }
 
-    pub fn is_unique(&self) -> bool {
-        self.count > 0 && self.values.len() == self.count
+    /// Whether next to no value repeats.
+    pub fn is_key(&self) -> bool {
+        self.count > 0 && self.values.len() * 20 >= self.count * 19
     }
 
     /// Evidence of the form "3 of 10 distinct sampled values are emails".
@@ -77,10 +80,14 @@ impl Leaf {
     }
 }
 
+pub fn digit_count(value: &str) -> usize {
+    value.bytes().filter(u8::is_ascii_digit).count()
+}
+
 #[derive(Default)]
 struct Node {
     values: Vec<String>,
-    seen: HashSet<String>,
+    repeats: HashMap<String, usize>,
     count: usize,
     /// How often it was met, whatever it held.
     met: usize,
@@ -116,7 +123,9 @@ impl Node {
     fn keep(&mut self, text: &str) {
         if self.values.len() < MAX_VALUES {
             self.count += 1;
-            if self.seen.insert(text.to_owned()) {
+            let repeats = self.repeats.entry(text.to_owned()).or_default();
+            *repeats += 1;
+            if *repeats == 1 {
                 self.values.push(text.to_owned());
             }
         }
@@ -157,7 +166,7 @@ impl Node {
 
     /// Adds `leaf` with this node's values, then the leaves beneath it. `shown` says whether
     /// `leaf.path` leads all the way here.
-    fn flatten(self, mut leaf: Leaf, shown: bool, leaves: &mut Vec<Leaf>) {
+    fn flatten(mut self, mut leaf: Leaf, shown: bool, leaves: &mut Vec<Leaf>) {
         let (column, path, parent) = (leaf.column, leaf.path.clone(), leaf.name.clone());
         let child = |name: &str, path: Vec<String>| Leaf {
             column,
@@ -166,8 +175,18 @@ impl Node {
             header: Header::nested(&parent, name),
             form: Form::Text,
             values: Vec::new(),
+            repeats: Vec::new(),
             count: 0,
         };
+        leaf.repeats = self.values.iter().map(|value| self.repeats[value]).collect();
+        // A data frame keeps whole numbers as floats once one is missing.
+        if self
+            .values
+            .iter()
+            .all(|value| value.strip_suffix(".0").is_some_and(|whole| whole.parse::<u64>().is_ok()))
+        {
+            self.values.iter_mut().for_each(|value| value.truncate(value.len() - 2));
+        }
         if !self.values.is_empty() {
             leaf.form = form_of(&self.values);
         } else if self.objects > 0 {
@@ -227,7 +246,7 @@ fn form_of(values: &[String]) -> Form {
         Form::Integer
     } else if most(|value| !value.starts_with('+') && value.parse::<f64>().is_ok()) {
         Form::Fraction
-    } else if most(|value| person::year(value).is_some()) {
+    } else if most(|value| birth::year(value).is_some()) {
         Form::Date
     } else {
         Form::Text
@@ -266,6 +285,7 @@ pub fn leaves(index: usize, column: &SampledColumn) -> Vec<Leaf> {
         header: Header::new(&column.name),
         form: declared_form(&column.ty),
         values: Vec::new(),
+        repeats: Vec::new(),
         count: 0,
     };
     let mut leaves = Vec::new();

@@ -3,7 +3,10 @@
 //! No proposal, evidence or error holds a sampled value, and no proposal is of a class that scopes
 //! rows unless a steward's recogniser names it.
 
+mod address;
+mod birth;
 mod column;
+mod context;
 mod finding;
 mod fingerprint;
 mod formats;
@@ -13,7 +16,10 @@ mod lexicon;
 mod national_id;
 mod pattern;
 mod person;
+mod phone;
+mod spread;
 mod table;
+mod traits;
 mod vocabulary;
 
 use std::collections::BTreeMap;
@@ -21,6 +27,7 @@ use std::collections::BTreeMap;
 use arrow::array::ArrayRef;
 use regex::{Regex, RegexBuilder};
 
+use self::context::Context;
 use self::finding::{Class, Finding, Standing};
 use self::fingerprint::Fingerprint;
 use self::header::Header;
@@ -160,12 +167,13 @@ pub fn propose(sample: &Sample) -> Vec<Proposal> {
         })
     };
     let joins: Vec<_> = leaves.iter().zip(&fingerprints).map(join).collect();
-    let subject = Subject::of(&Header::new(&sample.table), &findings, joins.iter().any(Option::is_some));
+    let table = Header::new(&sample.table);
+    let subject = Subject::of(&table, &findings, joins.iter().any(Option::is_some));
+    let context = Context { table: &table, subject, leaves: &leaves, findings: &findings };
 
     let mut places = BTreeMap::<(usize, &[String]), Vec<Verdict>>::new();
     for (index, (leaf, join)) in leaves.iter().zip(joins).enumerate() {
-        let context = table::by_context(subject, &leaves, &findings, index);
-        let found = Verdict::from(subject.settle(findings[index].iter().cloned().chain(context).collect()));
+        let found = Verdict::from(subject.settle(context.weigh(index)));
         let own = sample.recognisers.iter().find_map(|recogniser| recogniser.verdict(leaf));
         let verdict = own.or(join.filter(|_| found.class == NONE)).unwrap_or(found);
         if !leaf.path.is_empty() && verdict.class != NONE {

@@ -1,5 +1,5 @@
-//! The check digits of national identity numbers. Each function takes the number's letters and
-//! digits alone, in a shape that its pattern has already matched.
+//! The check digits of national identity numbers and bank codes. Each function takes the number's
+//! letters and digits alone, in a shape that its pattern has already matched.
 
 fn digits(id: &[u8]) -> impl DoubleEndedIterator<Item = u32> {
     id.iter().map(|byte| u32::from(byte.wrapping_sub(b'0')))
@@ -65,9 +65,7 @@ pub fn norway(id: &[u8]) -> bool {
 }
 
 pub fn brazil(id: &[u8]) -> bool {
-    let holds =
-        |length: usize| ends_in(&id[..=length], weighted(id, (2..=length as u32 + 1).rev()) * 10 % 11 % 10);
-    holds(9) && holds(10)
+    descending_modulo_11(&id[..10]) && descending_modulo_11(id)
 }
 
 /// ISO 7064 MOD 11-2.
@@ -90,6 +88,31 @@ pub fn india(id: &[u8]) -> bool {
 pub fn turkey(id: &[u8]) -> bool {
     ends_in(&id[..10], weighted(id, [7, 9, 7, 9, 7, 9, 7, 9, 7]) % 10)
         && ends_in(id, weighted(id, [1; 10]) % 10)
+}
+
+/// The check of the NHS, of Portugal's tax office and, twice over, of Brazil's.
+pub fn descending_modulo_11(id: &[u8]) -> bool {
+    ends_in(id, weighted(id, (2..=id.len() as u32).rev()) * 10 % 11 % 10)
+}
+
+pub fn thailand(id: &[u8]) -> bool {
+    ends_in(id, (11 - weighted(id, (2..=13).rev()) % 11) % 10)
+}
+
+pub fn taiwan(id: &[u8]) -> bool {
+    let place = (10u32..).zip(b"ABCDEFGHJKLMNPQRSTUVXYWZIO").find(|(_, letter)| **letter == id[0]);
+    place.is_some_and(|(code, _)| {
+        (code / 10 + code % 10 * 9 + weighted(&id[1..], [8, 7, 6, 5, 4, 3, 2, 1, 1])).is_multiple_of(10)
+    })
+}
+
+pub fn russia(id: &[u8]) -> bool {
+    ends_in(id, weighted(id, [3, 7, 2, 4, 10, 3, 5, 9, 4, 6, 8]) % 11 % 10)
+}
+
+/// The check of American routing numbers and of Mexico's CLABE.
+pub fn bank_code(id: &[u8]) -> bool {
+    weighted(id, [3, 7, 1].into_iter().cycle()).is_multiple_of(10)
 }
 
 pub fn chile(id: &[u8]) -> bool {

@@ -1,11 +1,10 @@
 //! The second pass: which findings hold with the whole table, and the other tables, in view.
 
-use super::column::is_degrees;
+use super::KnownColumn;
 use super::finding::{Class, Finding, Standing};
 use super::fingerprint::Fingerprint;
 use super::header::{Header, Term};
 use super::leaf::{Form, Leaf};
-use super::{KnownColumn, person};
 
 /// What a table's rows are about.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,14 +21,25 @@ impl Subject {
     pub fn of(table: &Header, findings: &[Vec<Finding>], has_joins: bool) -> Self {
         let identifies = |finding: &Finding| match finding.standing {
             Standing::Firm => finding.class != Class::Secret,
-            Standing::UnlessThings => matches!(finding.class, Class::Phone | Class::PersonName),
+            Standing::UnlessThings => {
+                matches!(finding.class, Class::Phone | Class::PersonName | Class::UserId)
+            }
             _ => false,
+        };
+        // Two weak signs bear each other out, as genders and birth-like dates do.
+        let hints = |finding: &Finding| {
+            use Class::{BirthDate, NationalId, PersonName, Phone, SensitiveTrait};
+            finding.standing != Standing::Cleared
+                && matches!(finding.class, PersonName | BirthDate | NationalId | Phone | SensitiveTrait)
         };
         match () {
             _ if table.ends_in(Term::Person) => Self::People,
             _ if table.has(Term::Person) => Self::Activity,
             _ if table.ends_in(Term::Thing) => Self::Things,
-            _ if has_joins || findings.iter().flatten().any(identifies) => Self::Activity,
+            _ if table.has(Term::Dealing) || has_joins || findings.iter().flatten().any(identifies) => {
+                Self::Activity
+            }
+            _ if findings.iter().filter(|own| own.iter().any(hints)).count() >= 2 => Self::Activity,
             _ => Self::Unknown,
         }
     }
@@ -48,94 +58,6 @@ impl Subject {
         };
         findings.into_iter().map(judge).min_by_key(|finding| finding.standing == Standing::Cleared)
     }
-}
-
-/// What the leaf at `index` is by its place in the table, given each leaf's own findings.
-pub fn by_context(
-    subject: Subject,
-    leaves: &[Leaf],
-    findings: &[Vec<Finding>],
-    index: usize,
-) -> Option<Finding> {
-    let leaf = &leaves[index];
-    let header = &leaf.header;
-    let has = |at: usize, class| {
-        findings[at].iter().any(|finding| finding.class == class && finding.standing != Standing::Cleared)
-    };
-    let beside = |reach: usize| {
-        (index.saturating_sub(reach)..leaves.len().min(index + reach + 1)).filter(move |at| *at != index)
-    };
-    let is_column =
-        leaf.path.is_empty() && leaves[..index].last().is_none_or(|last| last.column != leaf.column);
-
-    if subject == Subject::People && is_column {
-        let is_first_key = index == 0
-            && header.is_blank()
-            && leaf.is_unique()
-            && leaf.share(|value| value.contains(char::is_numeric)) > 0.9;
-        if matches!(leaf.form, Form::Integer | Form::Text) && (header.is_only(Term::Id) || is_first_key) {
-            return Some(Finding::new(Class::UserId, 0.7, "it is the key of a table of people"));
-        }
-        if header.is_only(Term::Name) && leaf.form == Form::Text && leaf.share(person::is_organisation) < 0.3
-        {
-            return Some(Finding::new(Class::PersonName, 0.8, "it is the name in a table of people"));
-        }
-    }
-    if !header.is_blank() {
-        return None;
-    }
-    let is_paired = || beside(1).any(|at| is_coordinate(&leaves[at]) && leaves[at].header.is_blank());
-    if is_coordinate(leaf) && is_paired() {
-        let evidence = "it and its neighbour are shaped like a latitude and a longitude";
-        // Coordinates are mostly kept to a few decimals, and measurements come in longer runs.
-        let is_lone_pair = beside(3).filter(|at| is_coordinate(&leaves[*at])).count() == 1;
-        let is_rounded =
-            |value: &str| value.split_once('.').is_some_and(|(_, part)| (5..=8).contains(&part.len()));
-        let standing = if is_lone_pair && leaf.share(is_rounded) > 0.8 {
-            Standing::UnlessThings
-        } else {
-            Standing::IfPeople
-        };
-        return Some(Finding::new(Class::Location, 0.5, evidence).standing(standing));
-    }
-    let is_postcode = |value: &str| {
-        (4..=10).contains(&value.len()) && value.bytes().filter(u8::is_ascii_digit).count() >= 4
-    };
-    let width = leaf.values.first().map_or(0, String::len);
-    let is_even = leaf.share(|value| value.len() == width) > 0.85;
-    let follows_street = beside(3).any(|at| at < index && has(at, Class::PostalAddress));
-    if matches!(leaf.form, Form::Integer | Form::Text)
-        && follows_street
-        && is_even
-        && width <= 9
-        && leaf.share(is_postcode) > 0.9
-    {
-        return Some(Finding::new(
-            Class::PostalAddress,
-            0.5,
-            "it is shaped like a postcode, and follows an address",
-        ));
-    }
-    let is_single =
-        |at: usize| leaves[at].share(|value| person::is_wordy(value) && !value.contains(' ')) > 0.7;
-    let completes_name = is_single(index) && beside(1).any(|at| has(at, Class::PersonName) && is_single(at));
-    (completes_name
-        && !leaf.is_category()
-        && person::mean_likeness(leaf) >= 0.15
-        && !person::are_places(leaf))
-    .then(|| {
-        Finding::new(Class::PersonName, 0.5, "some values are names, and its neighbour holds names")
-            .standing(Standing::IfPeople)
-    })
-}
-
-/// Scores and probabilities are as precise, but lie near zero.
-fn is_coordinate(leaf: &Leaf) -> bool {
-    leaf.form == Form::Fraction
-        && leaf.share(is_degrees) > 0.9
-        && leaf.values.iter().any(|value| {
-            value.parse::<f64>().is_ok_and(|degrees| degrees.abs() > 1.0) || value.starts_with('-')
-        })
 }
 
 /// A personal column elsewhere, ready to be compared.

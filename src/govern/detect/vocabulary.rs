@@ -35,7 +35,7 @@ pub const TERMS: &[(Term, &str)] = &[
     ),
     (
         Says(PostalAddress),
-        "street streetaddress streetname addressline addrline homeaddress mailingaddress postaladdress \
+        "street streetaddress streetname postnr psč alamat lakcím διεύθυνση addressline addrline homeaddress mailingaddress postaladdress \
          shippingaddress billingaddress deliveryaddress housenumber houseno zipcode postcode postalcode \
          pincode straße hausnummer anschrift postleitzahl plz codepostal rue calle domicilio \
          códigopostal endereço logradouro morada indirizzo straat huisnummer postnummer ulica \
@@ -48,7 +48,7 @@ pub const TERMS: &[(Term, &str)] = &[
     (
         Says(BirthDate),
         "dob birth birthdate birthday dateofbirth born yob bday geburtsdatum geburtstag gebdatum naissance \
-         nacimiento fechanac nascimento nasc nascita geboortedatum födelsedatum fødselsdato urodzenia doğum \
+         nacimiento fechanac nascimento nasc nascita geboortedatum geboren lahir született narození födelsedatum fødselsdato urodzenia doğum \
          рождения 出生日期 生日 生年月日 誕生日 생년월일",
     ),
     (
@@ -107,7 +107,7 @@ pub const TERMS: &[(Term, &str)] = &[
     ),
     (
         Hints(SensitiveTrait),
-        "gender sex race salary income wage compensation geschlecht gehalt lohn sexe salaire sexo género salario sesso geslacht \
+        "gender sex race salary income wage compensation geschlecht gehalt lohn sexe salaire sexo género salario sueldo stipendio salaris bruttolohn mzda sesso geslacht \
          płeć пол 性别 性別 성별",
     ),
     (
@@ -127,7 +127,21 @@ pub const TERMS: &[(Term, &str)] = &[
          dipendente klant klanten gebruiker medewerker клиент клиенты пользователь пользователи сотрудник сотрудники \
          пациент пациенты clienti utenti dipendenti pazienti paziente medlem medlemmar kund kunder ansatte \
          lid leden klient klienci pracownik pracownicy pacjent pacjenci müşteri müşteriler 用户 客户 员工 顧客 会員 \
-         社員 고객",
+         社員 고객 alumni alumnus crew personnel intern contractor pensioner retiree inmate athlete \
+         learner graduate tutor prospect child children adult occupant schüler bewohner mieter bewerber \
+         adhérent élève locataire abonné socio afiliado estudiante trabajador colaborador soci studenti \
+         werknemer leerling anställda asiakas asiakkaat zákazník zákazníci zaměstnanci clienți angajați abonați \
+         ügyfél ügyfelek πελάτες клієнти çalışanlar pelanggan karyawan pegawai khachhang nhanvien ลูกค้า สมาชิก \
+         患者 学生 会员 従業員 회원 직원 환자",
+    ),
+    (
+        Dealing,
+        "appointment booking reservation visit consultation admission encounter discharge referral triage \
+         prescription vaccination immunization screening survey questionnaire poll census interview \
+         review comment feedback complaint message chat post payroll payslip salary salaries timesheet \
+         absence roster enrolment enrollment attendance signup registration membership order purchase rental claim loan mortgage \
+         donation kyc checkin trip ride termin buchung umfrage rendezvous séjour sondage consulta cita reserva \
+         encuesta nómina prenotazioni commande bestellung pedido ordini",
     ),
     (
         Role,
@@ -140,7 +154,7 @@ pub const TERMS: &[(Term, &str)] = &[
          plant factory station airport port stop venue hotel restaurant school hospital clinic park \
          city cities town county country countries region province district server node router switch \
          cluster pod gateway instance sensor turbine earthquake species brand model color colour font theme \
-         storm vessel pet dog produkt artikel filiale stadt produit magasin ville producto tienda ciudad \
+         storm vessel pet dog animal livestock recipe film movie bridge produkt artikel filiale stadt produit magasin ville producto tienda ciudad \
          produto loja cidade prodotto città 商品 产品",
     ),
     (
@@ -174,28 +188,15 @@ pub const TERMS: &[(Term, &str)] = &[
     ),
 ];
 
-/// The words that a sensitive trait's values are, or hold.
-pub const TRAITS: &str = "christian christianity catholic protestant orthodox muslim islam jewish judaism hindu \
-    hinduism buddhist buddhism sikh sikhism atheist agnostic mormon baptist lutheran anglican katholisch \
-    evangelisch catholique musulman catolica catolico hispanic latino latina caucasian asian african islander \
-    indigenous multiracial heterosexual homosexual straight gay lesbian bisexual asexual pansexual queer \
-    transgender democrat democratic republican conservative labour libertarian socialist diabetes asthma cancer \
-    hypertension depression anxiety hiv epilepsy migraine obesity schizophrenia bipolar dementia pneumonia \
-    influenza copd adhd autism stroke carcinoma disorder syndrome disease infection fracture";
-/// How the names of diseases and of medicines end.
-pub const MEDICAL_ENDINGS: &str = "itis emia aemia osis opathy algia statin pril sartan olol azole cillin mycin \
-    formin azepam oxetine";
-pub const GENDERS: &str = "m f male female man woman nonbinary non-binary mannlich weiblich homme femme \
-    masculino femenino feminino 男 女 男性 女性";
-
 /// The words that make a name an organisation's or a place's.
 pub const ORGANISATIONS: &str = "inc llc llp ltd limited plc corp corporation co company gmbh ag kg ohg ev sa sas \
-    sarl srl spa sl bv nv ab oy ltda pty and sons group holdings partners associates bank university college \
+    sarl srl spa sl bv nv ab oy ltda pty as asa aps oyj grupo gruppen groupe hijos asociados filhos \
+    figli fils söhne and sons group holdings partners associates bank university college \
     school hospital institute foundation systems solutions services technologies labs industries store shop \
     market hotel cafe restaurant center centre airport station street road avenue county city the of";
 /// The words that go with a person's name and are no part of it.
 pub const TITLES: &str = "mr mrs ms miss mx dr prof sir herr frau mme mlle sr sra srta dott sig ing jr ii iii iv md \
-    phd dds dvm van von der den de del della di da do dos das du la le bin al el";
+    phd dds dvm mba bay bayan pan pani dona don van von der den de del della di da do dos das du la le bin al el";
 /// How family names end in many languages.
 pub const FAMILY_ENDINGS: &str = "ov ova ev eva enko chuk ski ska sky skaya wicz czyk vic escu oglu poulos akis \
     sson sen nen ez mann berg stein ini etti elli ucci shvili yan zadeh";

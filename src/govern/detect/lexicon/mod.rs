@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::LazyLock;
 
 use flate2::read::GzDecoder;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 /// Common names of South and South-East Asia and of Africa, which the packed list lacks.
 const MORE_GIVEN: &str = "aarav abhishek aditi aditya ajay akash amit anand anil anita anjali ankit anusha arjun \
@@ -71,6 +71,27 @@ pub fn fold(text: &str) -> String {
         }
     }
     folded
+}
+
+/// A list of words, folded.
+pub type Words = LazyLock<HashSet<String>>;
+
+pub fn word_set(list: &str) -> HashSet<String> {
+    list.split_whitespace().map(fold).collect()
+}
+
+pub fn words(folded: &str) -> impl Iterator<Item = &str> {
+    folded.split(|letter: char| !is_letter(letter)).filter(|word| !word.is_empty())
+}
+
+pub fn has_ending(word: &str, endings: &str) -> bool {
+    endings.split(' ').any(|ending| word.len() > ending.len() + 2 && word.ends_with(ending))
+}
+
+/// With combining accents, and the marks of Indian scripts and Thai.
+pub fn is_letter(letter: char) -> bool {
+    letter.is_alphabetic()
+        || (matches!(letter, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{e4e}') && !letter.is_numeric())
 }
 
 /// Whether a letter is of a script that puts no spaces between words.
