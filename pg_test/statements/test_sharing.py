@@ -31,12 +31,9 @@ def test_a_query_spills_to_leave_room_for_others_and_gives_its_memory_back(db):
     db.rows(UNSPILLABLE)
 
 
-def test_an_idle_session_gives_freed_memory_back_to_the_system(db):
-    db.table("t", "SELECT generate_series(1, 1500)::bigint AS id", sources=["iceberg"])
-    db.rows("SELECT count(*) FROM iceberg.t")
-    before = usage_of([db.pid]).private_mb
+def test_an_idle_session_keeps_only_so_much_freed_memory(db):
+    db.table("t", "SELECT generate_series(1, 3500)::bigint AS id", sources=["iceberg"])
     with peak_usage([db.pid]) as peak:
         db.rows(f"SELECT max(count) FROM ({GROUPS.replace('1000', '1000003')}) g")
-    grown = peak.private_mb - before
-    assert grown > 50
-    wait_until(lambda: usage_of([db.pid]).private_mb < before + grown / 3, "the memory to go")
+    assert peak.private_mb > 300
+    wait_until(lambda: usage_of([db.pid]).private_mb < 270, "the memory to go")

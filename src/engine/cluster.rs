@@ -18,6 +18,8 @@ const ASSURED_BYTES: usize = 32 << 20;
 #[repr(C)]
 pub struct Usage {
     pub bytes: AtomicUsize,
+    /// What backends keep from one query for the next.
+    pub kept_bytes: AtomicUsize,
     /// Backends that wait for the engine.
     pub busy: AtomicUsize,
     /// The sums of all processes' [`totals`].
@@ -35,6 +37,7 @@ pub struct Member {
 #[derive(Debug, Default)]
 struct Own {
     bytes: usize,
+    kept_bytes: usize,
     waits: usize,
     /// The part of the process's totals that the [`Usage`] has.
     reported: [usize; TOTALS],
@@ -60,6 +63,7 @@ impl Member {
         if let Some(mut own) = self.own.lock().take() {
             own.report(self.usage);
             self.usage.bytes.fetch_sub(own.bytes, Relaxed);
+            self.usage.kept_bytes.fetch_sub(own.kept_bytes, Relaxed);
             self.usage.busy.fetch_sub(own.waits.min(1), Relaxed);
         }
     }
@@ -79,12 +83,21 @@ impl Member {
         Busy(self)
     }
 
+    /// Whether the process may keep this much, in place of what it kept before, if all backends
+    /// together may keep `most`.
+    pub fn may_keep(&self, bytes: usize, most: usize) -> bool {
+        let Some(own) = &mut *self.own.lock() else { return false };
+        let kept = &self.usage.kept_bytes;
+        kept.fetch_sub(own.kept_bytes, Relaxed);
+        own.kept_bytes = if add_within(kept, bytes, most) { bytes } else { 0 };
+        own.kept_bytes == bytes
+    }
+
     /// Takes the bytes, unless all backends together would then have more than `most`.
     fn take(&self, bytes: usize, most: usize) -> bool {
         let mut own = self.own.lock();
         let Some(own) = &mut *own else { return true };
-        let within = |total: usize| total.checked_add(bytes).filter(|total| *total <= most);
-        let is_taken = self.usage.bytes.fetch_update(Relaxed, Relaxed, within).is_ok();
+        let is_taken = add_within(&self.usage.bytes, bytes, most);
         own.bytes += if is_taken { bytes } else { 0 };
         is_taken
     }
@@ -95,6 +108,10 @@ impl Member {
             self.usage.bytes.fetch_sub(bytes, Relaxed);
         }
     }
+}
+
+fn add_within(total: &AtomicUsize, more: usize, most: usize) -> bool {
+    total.fetch_update(Relaxed, Relaxed, |total| total.checked_add(more).filter(|sum| *sum <= most)).is_ok()
 }
 
 pub struct Busy<'a>(&'a Member);

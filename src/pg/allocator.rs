@@ -6,13 +6,10 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{c_char, c_int};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mimalloc::MiMalloc;
 use pgrx::{PgSqlErrorCode, pg_sys};
-
-use crate::engine::runtime::Runtime;
 
 struct Allocator;
 
@@ -92,33 +89,4 @@ pub fn end_session_if_refused() {
         errdetail(c"The system refused a request for %zu bytes.".as_ptr(), bytes);
         errfinish(c"allocator.rs".as_ptr(), line!() as c_int, ptr::null());
     }
-}
-
-/// Notes that the backend is at work, and has its freed memory given back once it no longer is.
-/// mimalloc does that only while it allocates, so an idle session would keep its peak.
-pub fn trim_when_idle(runtime: &Runtime) {
-    const IDLE: Duration = Duration::from_secs(1);
-    static HAS_WORKED: AtomicBool = AtomicBool::new(false);
-    static IS_WATCHED: AtomicBool = AtomicBool::new(false);
-    unsafe extern "C" {
-        safe fn mi_collect(force: bool);
-    }
-    HAS_WORKED.store(true, Ordering::Relaxed);
-    if IS_WATCHED.swap(true, Ordering::Relaxed) {
-        return;
-    }
-    let workers = runtime.workers;
-    runtime.detach(async move {
-        while HAS_WORKED.swap(false, Ordering::Relaxed) {
-            tokio::time::sleep(IDLE).await;
-        }
-        IS_WATCHED.store(false, Ordering::Relaxed);
-        // Each thread has a heap of its own. The pause leaves the other tasks to the other threads.
-        for _ in 0..2 * workers {
-            tokio::spawn(async {
-                mi_collect(true);
-                std::thread::sleep(Duration::from_millis(1));
-            });
-        }
-    });
 }

@@ -36,6 +36,6 @@ pub fn member() -> &'static Member {
 /// The columns of `weir.stats`, in their order.
 #[pg_extern]
 fn stats() -> Vec<i64> {
-    let Usage { bytes, busy, totals } = shared();
+    let Usage { bytes, busy, totals, .. } = shared();
     [busy, bytes].into_iter().chain(totals).map(|number| number.load(Ordering::Relaxed) as i64).collect()
 }

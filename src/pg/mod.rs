@@ -21,6 +21,7 @@ mod schedule;
 mod session;
 mod settings;
 mod sources;
+mod spare_memory;
 mod sql;
 mod translate;
 mod tree;

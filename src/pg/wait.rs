@@ -9,7 +9,7 @@ use futures::{FutureExt, future};
 use pgrx::pg_sys;
 use tokio::sync::{Notify, watch};
 
-use super::{allocator, cluster, settings};
+use super::{allocator, cluster, settings, spare_memory};
 use crate::engine::runtime::Runtime;
 use crate::error::Result;
 
@@ -60,7 +60,7 @@ pub fn until<T>(runtime: &Runtime, mut poll: impl FnMut() -> Option<T>) -> T {
     let _busy = cluster::member().busy();
     loop {
         allocator::end_session_if_refused();
-        allocator::trim_when_idle(runtime);
+        spare_memory::watch(runtime);
         pgrx::check_for_interrupts!();
         if let Some(value) = poll() {
             return value;
