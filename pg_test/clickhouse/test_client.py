@@ -252,7 +252,10 @@ def test_a_known_table_is_checked_for_every_statement(db, proxy, tables):
     db.rows(f"SELECT * FROM {tables}")
     proxy.statements.clear()
     db.rows(f"SELECT * FROM {tables}")
-    assert not any("system.tables" in statement for statement in proxy.statements)
+    check, _ = [sql for sql in proxy.statements if not sql.startswith("KILL")]
+    assert "system.columns" not in check
+    db.clickhouse("ALTER TABLE t MODIFY COLUMN id Nullable(String)")
+    assert db.error(f"SELECT * FROM {tables}").sqlstate == "42804"
     db.clickhouse("CREATE TABLE twin AS t")
     db.clickhouse("EXCHANGE TABLES t AND twin")
     assert db.error(f"SELECT * FROM {tables}").sqlstate == "42501"

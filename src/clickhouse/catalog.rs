@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -18,8 +17,6 @@ use crate::source::{Address, Field, Server};
 
 /// More names than this are not listed in a statement: their whole databases are read.
 const MAX_LISTED_NAMES: usize = 200;
-/// For more tables than this, one read of the system tables is cheaper than confirming each.
-const MAX_CONFIRMED_TABLES: usize = 8;
 /// How old a table's row count may be. Its definition is checked for every statement.
 const MAX_AGE: Duration = Duration::from_secs(10);
 
@@ -91,7 +88,7 @@ static GATHERING: LazyLock<Mutex<HashMap<Server, Arc<Gathering>>>> = LazyLock::n
 #[derive(Clone)]
 struct Recent {
     read_at: Instant,
-    statements: Option<Vec<Vec<u8>>>,
+    statements: Option<Vec<u8>>,
     catalog: Arc<Catalog>,
 }
 
@@ -99,20 +96,44 @@ type Tables = (Server, BTreeSet<Name>);
 
 static RECENT: LazyLock<Mutex<HashMap<Tables, Recent>>> = LazyLock::new(Mutex::default);
 
-/// `None` if ClickHouse refuses, as it does for a user who may change no setting.
-async fn create_statement(server: &Server, (database, table): &Name) -> Result<Option<Vec<u8>>> {
-    let sql = format!("SHOW CREATE TABLE {}.{}", identifier(database), identifier(table));
-    let with_uuid = [("show_table_uuid_in_table_create_query_if_not_nil", "1")];
-    match async { Connection::to(server)?.send(&sql, "TabSeparated", &with_uuid)?.whole().await }.await {
-        Ok(statement) => Ok(Some(statement).filter(|statement| statement.starts_with(b"CREATE "))),
+/// A condition on a system table that holds at least for these tables.
+fn among<'a>(names: impl IntoIterator<Item = &'a Name>, table_column: &str) -> String {
+    let (databases, tables): (BTreeSet<_>, BTreeSet<_>) =
+        names.into_iter().map(|(database, table)| (string(database), string(table))).unzip();
+    let listed = |column: &str, names: BTreeSet<String>| match names.len() {
+        0..=MAX_LISTED_NAMES => format!("{column} IN ({})", Vec::from_iter(names).join(", ")),
+        _ => "true".to_owned(),
+    };
+    format!("{} AND {}", listed("database", databases), listed(table_column, tables))
+}
+
+/// The tables' UUIDs and `CREATE` statements, in one request. `None` if ClickHouse refuses, as it does
+/// `SHOW CREATE`, the cheaper way, for a user who may change no setting.
+async fn create_statements(server: &Server, names: &BTreeSet<Name>) -> Result<Option<Vec<u8>>> {
+    let (sql, settings) = match names.first().filter(|_| names.len() == 1) {
+        Some((database, table)) => (
+            format!("SHOW CREATE TABLE {}.{}", identifier(database), identifier(table)),
+            &[("show_table_uuid_in_table_create_query_if_not_nil", "1")][..],
+        ),
+        None => (
+            format!(
+                "SELECT min(create_table_query), groupArray((uuid, create_table_query)) FROM system.tables WHERE {}",
+                among(names, "name")
+            ),
+            &[][..],
+        ),
+    };
+    match async { Connection::to(server)?.send(&sql, "TabSeparated", settings)?.whole().await }.await {
+        // The least is empty if any is hidden.
+        Ok(statements) => Ok(Some(statements).filter(|statements| statements.starts_with(b"CREATE "))),
         Err(Failure::Exception(_)) => Ok(None),
         Err(failure) => Err(failure.report(&server.name)),
     }
 }
 
 impl Catalog {
-    /// The system tables take several milliseconds, and `SHOW CREATE` a fraction of one. While that
-    /// gives the same text, UUID included, the table is the same.
+    /// Reading the columns and settings takes several times as long as the `CREATE` statements do.
+    /// While those have the same text, UUID included, the tables are the same.
     async fn confirm_or_read(server: &Server, names: BTreeSet<Name>) -> Result<Arc<Self>> {
         let key = (server.clone(), names.clone());
         let recent = {
@@ -120,11 +141,10 @@ impl Catalog {
             all.retain(|_, recent| recent.read_at.elapsed() < MAX_AGE);
             all.get(&key).cloned()
         };
-        if names.len() > MAX_CONFIRMED_TABLES || matches!(recent, Some(Recent { statements: None, .. })) {
+        if matches!(recent, Some(Recent { statements: None, .. })) {
             return Ok(Arc::new(Self::read(server, names).await?));
         }
-        let statements = try_join_all(names.iter().map(|name| create_statement(server, name))).await?;
-        let statements = statements.into_iter().collect();
+        let statements = create_statements(server, &names).await?;
         if let Some(recent) = recent.filter(|recent| recent.statements == statements) {
             return Ok(recent.catalog);
         }
@@ -152,24 +172,18 @@ impl Catalog {
 
     /// One round trip.
     pub async fn read(server: &Server, names: impl IntoIterator<Item = Name>) -> Result<Self> {
-        let (databases, tables): (BTreeSet<_>, BTreeSet<_>) =
-            names.into_iter().map(|(database, table)| (string(&database), string(&table))).unzip();
-        let among = |column: &str, names: &BTreeSet<String>| match names.len() {
-            0..=MAX_LISTED_NAMES => format!("{column} IN ({})", Vec::from_iter(names.clone()).join(", ")),
-            _ => "true".to_owned(),
-        };
-        let (databases, settings) = (among("database", &databases), Profile::sql());
+        let (names, settings) = (Vec::from_iter(names), Profile::sql());
         // One row, so that a user's `limit` setting cannot hide part of the answer.
         let sql = format!(
             "SELECT groupArray(toJSONString(entry)) FROM (\
              SELECT [database, name, toString(uuid), engine, ifNull(toString(total_rows), ''), comment, \
              engine_full, if(engine = 'MaterializedView', create_table_query, '')] AS entry \
-             FROM system.tables WHERE {databases} AND {} \
+             FROM system.tables WHERE {} \
              UNION ALL SELECT [database, table, toString(position), name, type, comment, default_kind] \
-             FROM system.columns WHERE {databases} AND {} \
+             FROM system.columns WHERE {} \
              UNION ALL SELECT [{settings}])",
-            among("name", &tables),
-            among("table", &tables),
+            among(&names, "name"),
+            among(&names, "table"),
         );
         let rows =
             Connection::to(server)?.rows(&sql).await.map_err(|failure| failure.report(&server.name))?;
