@@ -87,14 +87,20 @@ pub fn sorted(rows: Batches, columns: Vec<Column>, key: &Column, context: &Conte
 }
 
 /// An optimised plan at work. Dropping it stops the work.
-pub struct Running {
-    batches: mpsc::Receiver<RecordBatch>,
+pub struct Running<T> {
+    batches: mpsc::Receiver<T>,
     outcome: oneshot::Receiver<Result<()>>,
     _task: Task,
 }
 
-impl Running {
-    pub fn start(plan: Arc<Plan>, context: Context, runtime: &Runtime) -> Self {
+impl<T: Send + 'static> Running<T> {
+    /// `prepare` gets each batch on the engine's threads.
+    pub fn start(
+        plan: Arc<Plan>,
+        context: Context,
+        runtime: &Runtime,
+        prepare: impl Fn(RecordBatch) -> Result<T> + Send + 'static,
+    ) -> Self {
         Total::Queries.add(1);
         let (output, batches) = mpsc::channel(QUEUED_BATCHES);
         let (report, outcome) = oneshot::channel();
@@ -102,7 +108,7 @@ impl Running {
         let work = async move {
             let mut stream = self::batches(&plan, &context)?;
             while let Some(batch) = stream.try_next().await? {
-                if output.send(batch).await.is_err() {
+                if output.send(prepare(batch)?).await.is_err() {
                     break;
                 }
                 bell.ring();
@@ -115,7 +121,7 @@ impl Running {
 
     /// The next batch, or `Some(Ok(None))` once all have come; `None` if there is nothing yet.
     /// A stream that merely stops is never taken for a whole result.
-    pub fn poll(&mut self) -> Option<Result<Option<RecordBatch>>> {
+    pub fn poll(&mut self) -> Option<Result<Option<T>>> {
         match self.batches.try_recv() {
             Ok(batch) => Some(Ok(Some(batch))),
             Err(mpsc::error::TryRecvError::Empty) => None,

@@ -1,9 +1,11 @@
 //! Converts between Postgres's datums and the engine's arrays.
 
+mod batch;
 mod numeric;
 mod read;
 mod write;
 
+pub use batch::{Prepared, Preparer, converted_rows};
 pub use read::{Reader, elements, list, literal, row_id};
 pub use write::{Datums, Unfit};
 

@@ -81,15 +81,35 @@ impl Datums {
         if !fits {
             return Err(Error::internal(format!("The engine gave {ty:?} for {}.", catalog::type_name(oid))));
         }
-        Ok(Self {
-            ty: ty.clone(),
-            oid,
-            words: Vec::new(),
-            nulls: None,
-            arena: Vec::new(),
-            element,
-            unfit: Vec::new(),
-        })
+        Ok(Self { element, ..Self::empty(ty, oid) })
+    }
+
+    fn empty(ty: &Type, oid: Oid) -> Self {
+        let (words, nulls, arena, element, unfit) = Default::default();
+        Self { ty: ty.clone(), oid, words, nulls, arena, element, unfit }
+    }
+
+    /// Another for the same column, if filling it calls nothing in Postgres.
+    pub fn for_any_thread(&self) -> Option<Self> {
+        use Type::*;
+        match self.ty {
+            Bytea | Opaque(_) | Json | Inet | Array(_) => None,
+            Bool
+            | Int2
+            | Int4
+            | Int8
+            | Float4
+            | Float8
+            | Decimal { .. }
+            | Numeric
+            | Text
+            | Uuid
+            | Date
+            | Time
+            | Timestamp
+            | Timestamptz
+            | Interval => Some(Self::empty(&self.ty, self.oid)),
+        }
     }
 
     #[inline]
@@ -111,6 +131,7 @@ impl Datums {
             return Err(Error::internal(format!("The engine gave {} for {:?}.", array.data_type(), self.ty)));
         }
         self.words.clear();
+        self.words.reserve(array.len());
         self.arena.clear();
         self.unfit.clear();
         self.nulls = array.nulls().cloned();

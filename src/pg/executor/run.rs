@@ -1,11 +1,9 @@
 //! One run of a plan: the backend serves the engine's requests, and takes its rows.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, RecordBatch};
 use pgrx::pg_sys::{self, Datum, EState, ExprContext, ExprState, ParamListInfo, Query};
 
 use super::input::{self, Opener, Reading};
@@ -15,44 +13,14 @@ use crate::engine::backend::{Request, Requests};
 use crate::engine::run::Running;
 use crate::engine::runtime::{Ended, Runtime};
 use crate::error::{Error, Result};
-use crate::pg::datum::{Datums, Reader};
+use crate::pg::datum::{Datums, Prepared, Preparer, Reader, converted_rows};
 use crate::pg::report::OrRaise;
 use crate::pg::translate::{Callback, Source, Translation};
 use crate::pg::{query, tree, wait};
 
-/// So many rows become datums at a time, which then stay in the processor's cache until they are used.
-const CONVERTED_ROWS: usize = 512;
-/// Fewer do if they are large, since datums are copies that no memory limit covers.
-const CONVERTED_BYTES: usize = 8 << 20;
-
-/// How many of the `left` rows from `first` on become datums together.
-fn converted_rows(arrays: &[ArrayRef], first: usize, left: usize) -> usize {
-    let bytes = |rows| arrays.iter().map(|array| copied_bytes(array, first..first + rows)).sum::<usize>();
-    let mut rows = left.min(CONVERTED_ROWS);
-    while rows > 1 && bytes(rows) > CONVERTED_BYTES {
-        rows /= 2;
-    }
-    rows
-}
-
-/// The size of the values that have no fixed one. Rows that share a value each get a copy of it.
-fn copied_bytes(array: &ArrayRef, rows: Range<usize>) -> usize {
-    let lengths = |views: &[u128]| views.iter().map(|view| *view as u32 as usize).sum();
-    match array.data_type() {
-        DataType::Utf8View => lengths(&array.as_string_view().views()[rows]),
-        DataType::BinaryView => lengths(&array.as_binary_view().views()[rows]),
-        DataType::List(_) => {
-            let lists = array.as_list::<i32>();
-            let items = lists.offsets()[rows.start] as usize..lists.offsets()[rows.end] as usize;
-            items.len() * size_of::<Datum>() + copied_bytes(lists.values(), items)
-        }
-        _ => 0,
-    }
-}
-
 /// Dropping it stops the work.
 struct Engine {
-    running: Running,
+    running: Running<Prepared>,
     requests: Requests,
     ended: Ended,
 }
@@ -70,6 +38,7 @@ pub struct Run {
     engine: Option<Engine>,
     server: Server,
     columns: Vec<Datums>,
+    preparer: Arc<Preparer>,
     /// For errors: the columns' names, and the tables that are read.
     names: Vec<String>,
     labels: Vec<String>,
@@ -141,10 +110,12 @@ impl Run {
             translation.ids.name(column.id).map_or_else(|| tree::text(target.resname), str::to_owned)
         };
         let (columns, names) =
-            (columns.collect::<Result<_>>()?, outputs.iter().zip(&results).map(name).collect());
+            (columns.collect::<Result<Vec<_>>>()?, outputs.iter().zip(&results).map(name).collect());
         let (runtime, (context, requests)) = (wait::runtime()?, resources::context_with_requests()?);
         let ended = context.backend.ended.clone();
-        let running = Running::start(Arc::new(translation.plan.clone()), context, runtime);
+        let preparer = Preparer::new(&columns);
+        let (plan, shared) = (Arc::new(translation.plan.clone()), preparer.clone());
+        let running = Running::start(plan, context, runtime, move |batch| shared.prepare(batch));
         let engine = Some(Engine { running, requests, ended });
         let server = Server {
             estate,
@@ -161,6 +132,7 @@ impl Run {
             engine,
             server,
             columns,
+            preparer,
             names,
             labels,
             batch: None,
@@ -183,10 +155,10 @@ impl Run {
     /// The next batch as it is, starting with the one whose first row has been given.
     pub fn take_batch(&mut self) -> Option<RecordBatch> {
         self.next_row = self.rows;
-        self.batch.take().or_else(|| self.receive())
+        self.batch.take().or_else(|| Some(self.receive()?.0))
     }
 
-    fn receive(&mut self) -> Option<RecordBatch> {
+    fn receive(&mut self) -> Option<Prepared> {
         let Engine { running, requests, .. } = self.engine.as_mut()?;
         let outcome = wait::until(self.runtime, || {
             loop {
@@ -206,21 +178,24 @@ impl Run {
     }
 
     fn next_batch(&mut self) -> Option<()> {
+        if self.rows > 0 {
+            self.preparer.begin();
+        }
         let rest = self.batch.take().filter(|batch| batch.num_rows() > self.rows);
-        let rest = rest.map(|batch| batch.slice(self.rows, batch.num_rows() - self.rows));
-        let whole = rest.or_else(|| self.receive())?;
-        let batch = whole.slice(0, converted_rows(whole.columns(), 0, whole.num_rows()));
-        self.batch_memory.reset();
-        self.batch_memory
-            .within(|| {
-                self.columns
-                    .iter_mut()
-                    .zip(batch.columns())
-                    .try_for_each(|(column, array)| column.fill(array))
-            })
-            .or_raise();
-        (self.rows, self.next_row, self.has_unfit) =
-            (batch.num_rows(), 0, self.columns.iter().any(Datums::has_unfit));
+        let rest = rest.map(|batch| (batch.slice(self.rows, batch.num_rows() - self.rows), None));
+        let (whole, datums) = rest.or_else(|| self.receive())?;
+        let mut rows = whole.num_rows();
+        if let Some(datums) = datums {
+            self.columns = datums;
+        } else {
+            rows = converted_rows(whole.columns(), 0, rows);
+            let mut columns = self.columns.iter_mut().zip(whole.columns());
+            self.batch_memory.reset();
+            self.batch_memory
+                .within(|| columns.try_for_each(|(column, array)| column.fill(&array.slice(0, rows))))
+                .or_raise();
+        }
+        (self.rows, self.next_row, self.has_unfit) = (rows, 0, self.columns.iter().any(Datums::has_unfit));
         self.batch = Some(whole);
         Some(())
     }
