@@ -44,8 +44,8 @@ def test_a_query_has_the_tables_answer_and_plan(shop, source, query):
     for pushdown in ("off", "on"):
         rows, plan = outcome(f"{source}_views", pushdown)
         assert rows == outcome("seen", pushdown)[0]
-    # Postgres 15 keeps the scan beneath a filter that is always false.
-    if POSTGRES_MAJOR == 15 and "1 <> 1" in query:
+    # Before 17, Postgres keeps the scan beneath a filter that is always false.
+    if POSTGRES_MAJOR < 17 and "1 <> 1" in query:
         assert "AND false" in plan
     else:
         assert plan == outcome(source, "on")[1]
