@@ -30,6 +30,9 @@ GROUPINGS = [
     "sparse",
     "scattered",
     "url, flag, amount",
+    # Keys that come in runs.
+    "clustered % 9000 * 1000003::bigint, nullif(clustered % 3, 0)",
+    "'a key of some length ' || clustered % 9000, id / 6 % 2",
 ]
 
 QUERIES = [
@@ -46,6 +49,18 @@ QUERIES = [
     "SELECT id, rank() OVER w, sum(amount) OVER w, url FROM big"
     " WINDOW w AS (PARTITION BY dense ORDER BY flag)",
     "SELECT id, lag(url) OVER (PARTITION BY id % 40 ORDER BY scattered) FROM big",
+]
+
+DAY = "date '1999-12-01' + cyclic % 3000"
+# Slow enough to be computed once for each value: of few values, of many, and of new ones all along.
+REPEATING = [
+    "upper(flag), coalesce(flag, 'none') || '-' || id % 3, flag || amount",
+    "round(amount / 7, 2), md5(dense::text), split_part(url, '/', 4)",
+    "regexp_replace(clustered::text, '1(.)', 'a longer \\1'), to_char(timestamp 'epoch', 'YY') || id",
+    f"extract(month FROM {DAY}), date_trunc('week', ({DAY})::timestamp), ({DAY})::text",
+    "CASE WHEN id % 7 > 0 AND cyclic % 10 > 0 THEN 100.0 / (cyclic % 10) END",
+    "CASE WHEN id % 5 = 0 THEN translate(flag, 'A', '1')::int END, id * length(lower(flag))",
+    "CASE WHEN id % 2 = 0 THEN lower(flag) END, lower(flag) || url, lower(flag) < 'a g'",
 ]
 
 # Each has a total order.
@@ -83,6 +98,19 @@ def test_groups_and_windows(big, query):
     for settings in SETTINGS:
         with big.trial({"search_path": "iceberg", **settings}):
             assert big.answer(digest).rows == expected, settings
+
+
+@pytest.mark.parametrize("values", REPEATING)
+def test_expressions_of_repeating_values(big, values):
+    digest = f"SELECT sum(hash_record(q)) FROM (SELECT id, {values} FROM big OFFSET 0) q"
+    assert "Compute" in big.plan_on("iceberg", digest)
+    with big.trial({"search_path": "iceberg"}):
+        assert big.answer(digest).rows == big.heap_answer(digest).rows != []
+
+
+def test_a_late_value_that_fails_among_repeating_ones_raises(big):
+    query = "SELECT max(1.0 / (clustered / 1000 - 70)) FROM big"
+    assert big.same(query).sqlstate == "22012"
 
 
 @pytest.mark.parametrize("query", SORTS)

@@ -54,6 +54,15 @@ pub fn compact(array: ArrayRef) -> ArrayRef {
     }
 }
 
+/// For an array that rows are often taken from, since each result holds all its buffers.
+pub fn in_few_buffers(array: ArrayRef) -> ArrayRef {
+    const FEW: usize = 32;
+    match array.as_string_view_opt() {
+        Some(texts) if texts.data_buffers().len() > FEW => Arc::new(texts.gc()),
+        _ => array,
+    }
+}
+
 pub fn compact_rows(rows: RecordBatch) -> Result<RecordBatch> {
     batch(rows.schema_ref(), rows.columns().iter().cloned().map(compact).collect(), rows.num_rows())
 }

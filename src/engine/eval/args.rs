@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, BooleanArray, BooleanBufferBuilder,
-    NullBufferBuilder, StringViewArray, StringViewBuilder, UInt32Array, downcast_primitive_array, make_array,
+    Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, BooleanArray, StringViewArray, StringViewBuilder,
+    UInt32Array, downcast_primitive_array, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::compute::take;
@@ -12,7 +12,7 @@ use arrow::datatypes::{ArrowNativeType, DataType};
 
 use crate::error::{Error, Result, SqlState};
 use crate::plan::Type;
-use crate::plan::numeric::{self, Numeric};
+use crate::plan::numeric::{self, Numeric, Small};
 
 /// The most text that one function may build from one batch. Postgres has this limit for each value.
 const MAX_TEXT_BYTES: usize = 1 << 30;
@@ -61,14 +61,23 @@ pub enum Numbers<'a> {
 impl Reader<Numbers<'_>> {
     #[inline(always)]
     pub fn at(&self, row: usize) -> Numeric {
-        let row = row & self.row_mask;
         match self.source {
-            Numbers::Int2(values) => Numeric::new(values[row].into(), 0),
-            Numbers::Int4(values) => Numeric::new(values[row].into(), 0),
-            Numbers::Narrow(digits, scale) => Numeric::new(digits[row].into(), scale),
-            Numbers::Wide(digits, scale) => Numeric::new(digits[row], scale),
-            Numbers::Any(array) => numeric::at(array, row),
+            Numbers::Any(array) => numeric::at(array, row & self.row_mask),
+            _ => self.small(row).map_or(Numeric::NaN, Numeric::from),
         }
+    }
+
+    #[inline(always)]
+    pub fn small(&self, row: usize) -> Option<Small> {
+        let row = row & self.row_mask;
+        let (digits, scale) = match self.source {
+            Numbers::Int2(values) => (values[row].into(), 0),
+            Numbers::Int4(values) => (values[row].into(), 0),
+            Numbers::Narrow(digits, scale) => (digits[row].into(), scale),
+            Numbers::Wide(digits, scale) => (digits[row], scale),
+            Numbers::Any(array) => return numeric::small_at(array, row),
+        };
+        Some(Small { digits, scale })
     }
 }
 
@@ -221,7 +230,11 @@ impl<'a> Args<'a> {
     #[inline]
     pub fn each<R: ArrowNativeType>(&self, mut each: impl FnMut(usize) -> Result<R>) -> Result<ArrayRef> {
         let mut values = vec![R::default(); self.rows];
-        self.valid_rows().try_for_each(|row| each(row).map(|value| values[row] = value))?;
+        for (row, value) in values.iter_mut().enumerate() {
+            if self.is_valid(row) {
+                *value = each(row)?;
+            }
+        }
         self.fixed(values)
     }
 
@@ -231,47 +244,60 @@ impl<'a> Args<'a> {
         &self,
         mut each: impl FnMut(usize) -> Option<R>,
     ) -> Result<ArrayRef> {
-        let mut nulls = NullBufferBuilder::new(self.rows);
-        let values = (0..self.rows).map(|row| {
-            let value = if self.is_valid(row) { each(row) } else { None };
-            nulls.append(value.is_some());
-            value.unwrap_or_default()
+        let mut values = vec![R::default(); self.rows];
+        let valid = BooleanBuffer::collect_bool(self.rows, |row| {
+            self.is_valid(row) && each(row).map(|value| values[row] = value).is_some()
         });
-        let values = Buffer::from_vec(values.collect());
-        fixed(self.ty, self.rows, values, nulls.finish())
+        let nulls = Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0);
+        fixed(self.ty, self.rows, Buffer::from_vec(values), nulls)
     }
 
     #[inline]
     pub fn each_bool(&self, mut each: impl FnMut(usize) -> Result<bool>) -> Result<ArrayRef> {
-        let mut values = BooleanBufferBuilder::new(self.rows);
-        values.append_n(self.rows, false);
-        self.valid_rows().try_for_each(|row| {
-            each(row).map(|holds| {
-                if holds {
-                    values.set_bit(row, true)
-                }
-            })
-        })?;
-        Ok(self.booleans(values.finish()))
+        let mut words = vec![0_u64; self.rows.div_ceil(64)];
+        for row in 0..self.rows {
+            if self.is_valid(row) {
+                words[row / 64] |= u64::from(each(row)?) << (row % 64);
+            }
+        }
+        Ok(self.booleans(BooleanBuffer::new(Buffer::from_vec(words), 0, self.rows)))
     }
 
     /// A decimal or a numeric for each valid row. A decimal's value must come with its scale.
+    pub fn each_number(&self, each: impl Fn(usize) -> Result<Numeric>) -> Result<ArrayRef> {
+        self.each_small_or(|_| None, &each)
+    }
+
+    /// The same, where `quick` has the answer for most rows.
     #[inline]
-    pub fn each_number(&self, mut each: impl FnMut(usize) -> Result<Numeric>) -> Result<ArrayRef> {
-        if *self.ty == Type::Numeric {
-            let mut builder = numeric::Builder::with_capacity(self.rows);
-            for row in 0..self.rows {
-                if self.is_valid(row) { builder.append(&each(row)?) } else { builder.append_null() }
+    pub fn each_small_or(
+        &self,
+        quick: impl Fn(usize) -> Option<Small>,
+        otherwise: &dyn Fn(usize) -> Result<Numeric>,
+    ) -> Result<ArrayRef> {
+        let is_decimal = *self.ty != Type::Numeric;
+        let mut numerics = numeric::Builder::with_capacity(if is_decimal { 0 } else { self.rows });
+        let mut digits = vec![0; if is_decimal { self.rows } else { 0 }];
+        let too_large = || Error::out_of_range(self.ty);
+        #[allow(clippy::needless_range_loop, reason = "only a decimal has digits to fill")]
+        for row in 0..self.rows {
+            if !self.is_valid(row) {
+                if !is_decimal {
+                    numerics.append_null();
+                }
+                continue;
             }
-            return Ok(builder.finish());
+            match quick(row) {
+                Some(small) if is_decimal => digits[row] = small.digits,
+                Some(small) => numerics.append_small(small),
+                None if is_decimal => digits[row] = otherwise(row)?.small().ok_or_else(too_large)?.digits,
+                None => numerics.append(&otherwise(row)?),
+            }
         }
-        let mut digits = |row| match each(row)? {
-            Numeric::Small { digits, .. } => Ok(digits),
-            _ => Err(Error::out_of_range(self.ty)),
-        };
         match self.ty.arrow() {
-            DataType::Decimal128(..) => self.each(digits),
-            _ => self.each(|row| i64::try_from(digits(row)?).map_err(|_| Error::out_of_range(self.ty))),
+            DataType::Decimal128(..) => self.fixed(digits),
+            _ if is_decimal => self.each(|row| i64::try_from(digits[row]).map_err(|_| too_large())),
+            _ => Ok(numerics.finish()),
         }
     }
 

@@ -10,7 +10,7 @@ use super::cast;
 use crate::error::{Error, Result};
 use crate::plan::Type;
 use crate::plan::allowlist::Function;
-use crate::plan::numeric::Numeric;
+use crate::plan::numeric::{Numeric, Small};
 use crate::plan::typing::decimal;
 
 trait Integer:
@@ -32,17 +32,23 @@ pub fn binary(function: &Function, args: &Args<'_>) -> Result<ArrayRef> {
         (_, Some(8)) => integers::<i64>(function, args),
         (_, Some(_)) if *function == Function::Multiply => multiply_wide(args),
         (_, Some(_)) => integers::<i128>(function, args),
-        (_, None) => {
-            let (a, b) = (args.numbers(0), args.numbers(1));
-            args.each_number(|row| match function {
-                Function::Add => a.at(row).add(&b.at(row)),
-                Function::Subtract => a.at(row).sub(&b.at(row)),
-                Function::Multiply => a.at(row).mul(&b.at(row)),
-                Function::Divide => a.at(row).div(&b.at(row)),
-                _ => a.at(row).rem(&b.at(row)),
-            })
-        }
+        (_, None) => match function {
+            Function::Add => numerics(args, Small::add, Numeric::add),
+            Function::Subtract => numerics(args, Small::sub, Numeric::sub),
+            Function::Multiply => numerics(args, Small::mul, Numeric::mul),
+            Function::Divide => numerics(args, Small::div, Numeric::div),
+            _ => numerics(args, Small::rem, Numeric::rem),
+        },
     }
+}
+
+fn numerics(
+    args: &Args<'_>,
+    quick: impl Fn(Small, Small) -> Option<Small>,
+    otherwise: fn(&Numeric, &Numeric) -> Result<Numeric>,
+) -> Result<ArrayRef> {
+    let (a, b) = (args.numbers(0), args.numbers(1));
+    args.each_small_or(|row| quick(a.small(row)?, b.small(row)?), &|row| otherwise(&a.at(row), &b.at(row)))
 }
 
 /// Integers, or the digits of decimals.

@@ -11,7 +11,7 @@ use super::{datetime, print};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::Type;
 use crate::plan::allowlist::Rounding;
-use crate::plan::numeric::{self, Numeric, POWERS};
+use crate::plan::numeric::{self, Numeric, POWERS, Small};
 
 /// Postgres 16 and later read `1_000`, `0x1F`, `0o17` and `0b11`.
 const EXTENDED_NUMBERS: bool = cfg!(not(feature = "pg15"));
@@ -38,7 +38,7 @@ pub fn widen(args: &Args<'_>) -> Result<ArrayRef> {
         }
         (Type::Numeric, ..) => {
             let numbers = args.numbers(0);
-            args.each_number(|row| Ok(numbers.at(row)))
+            args.each_small_or(|row| numbers.small(row), &|row| Ok(numbers.at(row)))
         }
         // An integer's range, unlike a decimal's, does not rest on statistics, so these cannot overflow.
         (_, DataType::Decimal128(..), Some(2)) => args.map(|value: i16| i128::from(value) * POWERS[places]),
@@ -48,7 +48,9 @@ pub fn widen(args: &Args<'_>) -> Result<ArrayRef> {
         }
         (_, DataType::Decimal128(..), _) => {
             let numbers = args.numbers(0);
-            args.each_number(|row| numbers.at(row).round(scale(&to).into(), Rounding::Nearest))
+            let (places, rounding) = (scale(&to).into(), Rounding::Nearest);
+            let quick = |row| numbers.small(row)?.round(places, rounding);
+            args.each_small_or(quick, &|row| numbers.at(row).round(places, rounding))
         }
         (.., Some(2)) => args.map(|value: i16| i64::from(value) * POWERS[places] as i64),
         (.., Some(4)) => args.map(|value: i32| i64::from(value) * POWERS[places] as i64),
@@ -84,17 +86,22 @@ pub fn unbounded(from: &Type, args: &Args<'_>) -> Result<ArrayRef> {
 pub fn fit(precision: u16, scale: u16, args: &Args<'_>) -> Result<ArrayRef> {
     let numbers = args.numbers(0);
     let limit = Numeric::from_big(BigInt::from(10).pow(precision.into()), scale);
-    args.each_number(|row| {
-        let rounded = numbers.at(row).round(scale.into(), Rounding::Nearest)?;
-        let overflow = || Error::field_overflow(precision, scale);
-        match rounded {
-            Numeric::Infinity | Numeric::NegativeInfinity => Err(overflow().detail(format!(
-                "A field with precision {precision}, scale {scale} cannot hold an infinite value."
-            ))),
-            _ if !rounded.is_finite() || rounded.abs() < limit => Ok(rounded),
-            _ => Err(overflow()),
-        }
-    })
+    let most = POWERS.get(usize::from(precision)).map_or(u128::MAX, |limit| *limit as u128 - 1);
+    let fits = |rounded: &Small| rounded.digits.unsigned_abs() <= most;
+    args.each_small_or(
+        |row| numbers.small(row)?.round(scale.into(), Rounding::Nearest).filter(fits),
+        &|row| {
+            let rounded = numbers.at(row).round(scale.into(), Rounding::Nearest)?;
+            let overflow = || Error::field_overflow(precision, scale);
+            match rounded {
+                Numeric::Infinity | Numeric::NegativeInfinity => Err(overflow().detail(format!(
+                    "A field with precision {precision}, scale {scale} cannot hold an infinite value."
+                ))),
+                _ if !rounded.is_finite() || rounded.abs() < limit => Ok(rounded),
+                _ => Err(overflow()),
+            }
+        },
+    )
 }
 
 pub fn cast(from: &Type, args: &Args<'_>) -> Result<ArrayRef> {
@@ -111,6 +118,13 @@ pub fn cast(from: &Type, args: &Args<'_>) -> Result<ArrayRef> {
         (Type::Int4, Type::Float8) => args.map::<i32, f64>(f64::from),
         (Type::Int8, Type::Float4) => args.map(|value: i64| value as f32),
         (Type::Int8, Type::Float8) => args.map(|value: i64| value as f64),
+        // Both operands are exact, so the one rounding is the correct one.
+        (&Type::Decimal { precision: ..=Type::NARROW_DIGITS, scale }, Type::Float8)
+            if args.slice::<i64>(0).iter().fold(0, |bits, digits| bits | digits.unsigned_abs()) < 1 << 53 =>
+        {
+            let unit = POWERS[usize::from(scale)] as f64;
+            args.map(|digits: i64| digits as f64 / unit)
+        }
         _ => from_number(args),
     }
 }
@@ -191,7 +205,12 @@ fn parse(args: &Args<'_>) -> Result<ArrayRef> {
     match args.ty {
         Type::Bool => args.each_bool(|row| parse_bool(texts.at(row))),
         Type::Numeric => args.each_number(|row| parse_numeric(texts.at(row))),
-        ty => each_integer(args, |row| parse_integer(texts.at(row), ty), &|row| too_large(texts.at(row), ty)),
+        ty => {
+            let integer = |text: &str| {
+                text.parse::<i64>().map_or_else(|_| parse_integer(text, ty), |plain| Ok(plain.into()))
+            };
+            each_integer(args, |row| integer(texts.at(row)), &|row| too_large(texts.at(row), ty))
+        }
     }
 }
 

@@ -83,7 +83,7 @@ pub fn comparison(comparison: Comparison, ty: Type, locale: Option<Arc<dyn Local
     };
     let (left, right) = if matches!(comparison, Comparison::Gt | Comparison::LtEq) { (1, 0) } else { (0, 1) };
     let negated = matches!(comparison, Comparison::NotEq | Comparison::GtEq | Comparison::LtEq);
-    let rows = if locale.is_some() { Rows::DistinctReached } else { Rows::All };
+    let rows = if locale.is_some() { Rows::Reached } else { Rows::All };
     let run = move |args: &Args<'_>| {
         let each_row = |order: &dyn Fn(usize) -> Ordering| {
             args.each_bool(|row| Ok(relation.holds(order(row)) != negated))

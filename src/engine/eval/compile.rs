@@ -5,12 +5,15 @@ use foldhash::HashMap;
 
 use super::kernel::{self, Kernel, Rows};
 use super::logic::{self, Test};
+use super::memo::{self, Candidates, Choice};
 use super::{Output, Program};
 use crate::engine::Context;
 use crate::error::{Error, Result, SqlState};
-use crate::plan::{Column, Expr, Op, Type, Value};
+use crate::plan::{Column, ColumnId, Expr, Op, Type, Value};
 
 const MAX_DEPTH: usize = 4000;
+/// Their tables are outside the memory limit.
+const MOST_MEMOS: usize = 16;
 
 /// Where one array is kept while a program runs.
 pub type Slot = usize;
@@ -29,8 +32,10 @@ pub struct Step {
 /// What makes two steps the same.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity<'a> {
+    Column(ColumnId),
     Op(&'a Op, &'a Type, Vec<Slot>),
     Guard(Test, Vec<Slot>),
+    Memo(&'a Expr),
 }
 
 struct Compiler<'a> {
@@ -43,9 +48,17 @@ struct Compiler<'a> {
     known: HashMap<Identity<'a>, (Slot, Option<Slot>)>,
     /// The guards around the expression at hand, each narrower than the one before.
     guards: Vec<Slot>,
+    candidates: Candidates<'a>,
+    memo_columns: usize,
+    memos_left: usize,
 }
 
 pub fn program(exprs: &[Expr], input: &[Column], context: &Context) -> Result<Program> {
+    with_memos(exprs, input, context, memo::MOST_COLUMNS)
+}
+
+/// `memo_columns` is the most columns that one of its memos may have.
+fn with_memos(exprs: &[Expr], input: &[Column], context: &Context, memo_columns: usize) -> Result<Program> {
     let mut compiler = Compiler {
         input,
         context,
@@ -54,6 +67,9 @@ pub fn program(exprs: &[Expr], input: &[Column], context: &Context) -> Result<Pr
         steps: Vec::new(),
         known: HashMap::default(),
         guards: Vec::new(),
+        candidates: Candidates::among(exprs),
+        memo_columns,
+        memos_left: MOST_MEMOS,
     };
     let mut outputs = Vec::with_capacity(exprs.len());
     for expr in exprs {
@@ -89,6 +105,9 @@ impl<'a> Compiler<'a> {
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
+        if let Some(slot) = self.memo(expr)? {
+            return Ok(slot);
+        }
         let outer = self.guards.len();
         let mut args = Vec::with_capacity(expr.args.len());
         for arg in &expr.args {
@@ -97,6 +116,37 @@ impl<'a> Compiler<'a> {
         }
         self.guards.truncate(outer);
         self.operation(expr, args)
+    }
+
+    #[inline(never)]
+    fn memo(&mut self, expr: &'a Expr) -> Result<Option<Slot>> {
+        let Some(choice) = self.candidates.choose(expr, self.memo_columns) else { return Ok(None) };
+        let known = self.reusable(&Identity::Memo(expr));
+        if known.is_some() || self.memos_left == 0 {
+            return Ok(known);
+        }
+        self.memos_left -= 1;
+        let Choice { columns, .. } = &choice;
+        let args = columns.iter().map(|column| self.column(column.id)).collect::<Result<_>>()?;
+        // Where these columns together do not repeat, fewer of them still may.
+        let program = with_memos(std::slice::from_ref(expr), columns, self.context, columns.len() - 1)?;
+        Ok(Some(self.step(Identity::Memo(expr), choice.kernel(program), args, expr.ty.clone())))
+    }
+
+    fn column(&mut self, id: ColumnId) -> Result<Slot> {
+        if let Some(slot) = self.reusable(&Identity::Column(id)) {
+            return Ok(slot);
+        }
+        let position = self.input.iter().position(|column| column.id == id);
+        let position = position.ok_or_else(|| Error::internal(format!("no input has {id:?}")))?;
+        self.inputs.push((self.slots.len(), position));
+        Ok(self.slot(Identity::Column(id), None, None))
+    }
+
+    /// An earlier result, if it covers all the rows that reach this place.
+    fn reusable(&self, identity: &Identity<'a>) -> Option<Slot> {
+        let &(slot, guard) = self.known.get(identity)?;
+        guard.is_none_or(|guard| self.guards.contains(&guard)).then_some(slot)
     }
 
     /// Narrows the guard to the rows that the arguments so far send on to the next one.
@@ -130,22 +180,16 @@ impl<'a> Compiler<'a> {
             return Ok(args[0]);
         }
         let identity = Identity::Op(&expr.op, &expr.ty, args.clone());
-        if let Some(&(slot, guard)) = self.known.get(&identity)
-            && guard.is_none_or(|guard| self.guards.contains(&guard))
-        {
+        if let Some(slot) = self.reusable(&identity) {
             return Ok(slot);
         }
-        let literal = match &expr.op {
-            Op::Literal(value) => Some(Value::to_array(std::slice::from_ref(value), &expr.ty)?),
-            Op::Column(id) => {
-                let position = self.input.iter().position(|column| column.id == *id);
-                let position = position.ok_or_else(|| Error::internal(format!("no input has {id:?}")))?;
-                self.inputs.push((self.slots.len(), position));
-                None
+        Ok(match &expr.op {
+            Op::Column(id) => self.column(*id)?,
+            Op::Literal(value) => {
+                self.slot(identity, Some(Value::to_array(std::slice::from_ref(value), &expr.ty)?), None)
             }
-            _ => return Ok(self.step(identity, kernel::prepare(expr, self.context)?, args, expr.ty.clone())),
-        };
-        Ok(self.slot(identity, literal, None))
+            _ => self.step(identity, kernel::prepare(expr, self.context)?, args, expr.ty.clone()),
+        })
     }
 
     fn step(&mut self, identity: Identity<'a>, kernel: Kernel, args: Vec<Slot>, ty: Type) -> Slot {

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::compute::{filter, take};
-use foldhash::{HashMap, HashMapExt};
 
 use super::args::{Args, broadcast};
 use super::{
@@ -22,8 +21,6 @@ pub enum Rows {
     /// It is quick and cannot fail, so it ignores conditions.
     All,
     Reached,
-    /// It is so slow that it runs once for each distinct text in its first argument.
-    DistinctReached,
     /// It may give each row its own result, even for constant arguments.
     EachReached,
 }
@@ -57,36 +54,8 @@ impl Kernel {
     }
 
     pub fn run(&self, args: &Args<'_>) -> Result<ArrayRef> {
-        let Some((firsts, positions)) = (self.rows == Rows::DistinctReached).then(|| repeats(args)).flatten()
-        else {
-            return (self.run)(args);
-        };
-        let mut arrays = args.arrays.to_vec();
-        arrays[0] = take(&arrays[0], &firsts, None)?;
-        let results = (self.run)(&Args { arrays: &arrays, rows: firsts.len(), valid: None, ty: args.ty })?;
-        Ok(take(&results, &positions, None)?)
+        (self.run)(args)
     }
-}
-
-/// Where the first argument's views repeat often: a row for each, and each row's place among those.
-fn repeats(args: &Args<'_>) -> Option<(UInt32Array, UInt32Array)> {
-    const SAMPLE_ROWS: usize = 256;
-    let views = args.arrays[0].as_string_view_opt()?.views();
-    if views.len() < SAMPLE_ROWS || args.arrays[1..].iter().any(|array| array.len() > 1) {
-        return None;
-    }
-    let (mut places, mut firsts) = (HashMap::with_capacity(SAMPLE_ROWS), Vec::new());
-    let mut positions = vec![0; args.rows];
-    for (seen, row) in args.valid_rows().enumerate() {
-        positions[row] = *places.entry(views[row]).or_insert_with(|| {
-            firsts.push(row as u32);
-            firsts.len() as u32 - 1
-        });
-        if firsts.len() > SAMPLE_ROWS + seen / 2 {
-            return None;
-        }
-    }
-    (!firsts.is_empty()).then(|| (firsts.into(), UInt32Array::new(positions.into(), args.valid.clone())))
 }
 
 /// The kernel of anything but a column or a literal.
@@ -111,7 +80,7 @@ pub fn prepare(expr: &Expr, context: &Context) -> Result<Kernel> {
         }
         Op::OrderKey(collation) => {
             let (ty, locale) = (expr.args[0].ty.clone(), session.ordering(collation)?);
-            let rows = if locale.is_some() { Rows::DistinctReached } else { Rows::All };
+            let rows = if locale.is_some() { Rows::Reached } else { Rows::All };
             Kernel::new(move |args| key::order(&args.arrays[0], &ty, locale.as_deref())).on(rows)
         }
         Op::Mask(mask) => Kernel::new(move |args| mask.apply(&args.arrays[0], args.ty)).seeing_nulls(),
@@ -164,21 +133,19 @@ fn call(function: Function, expr: &Expr, context: &Context) -> Result<Kernel> {
         F::OctetLength => Kernel::new(text::octet_length),
         F::Lower(collation) => text::change_case(Case::Lower, context.session.locale(collation)?),
         F::Upper(collation) => text::change_case(Case::Upper, context.session.locale(collation)?),
-        F::LowerToMatch(lowered) => {
-            Kernel::new(move |args| text::lower_to_match(&lowered, args)).on(Rows::DistinctReached)
-        }
+        F::LowerToMatch(lowered) => Kernel::new(move |args| text::lower_to_match(&lowered, args)),
         F::Substring => Kernel::new(text::substring),
         F::Left => Kernel::new(text::left),
         F::Right => Kernel::new(text::right),
         F::Position => Kernel::new(text::position),
         F::Trim(side) => Kernel::new(move |args| text::trim(side, args)),
         F::PadLeft | F::PadRight => Kernel::new(move |args| text::pad(&function, args)),
-        F::Replace => Kernel::new(text::replace).on(Rows::DistinctReached),
-        F::Translate => Kernel::new(text::translate).on(Rows::DistinctReached),
-        F::SplitPart => Kernel::new(text::split_part).on(Rows::DistinctReached),
+        F::Replace => Kernel::new(text::replace),
+        F::Translate => Kernel::new(text::translate),
+        F::SplitPart => Kernel::new(text::split_part),
         F::Reverse => Kernel::new(text::reverse),
         F::Ascii => Kernel::new(text::ascii),
-        F::Md5 => Kernel::new(text::md5).on(Rows::DistinctReached),
+        F::Md5 => Kernel::new(text::md5),
         F::Concat => Kernel::new(text::concat),
         F::ConcatSeparated => Kernel::new(text::concat_separated).seeing_nulls(),
         F::StartsWith => Kernel::new(text::starts_with),

@@ -20,7 +20,7 @@ pub fn equality(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
     }
     let args = Args::of(array, ty);
     let numbers = args.numbers(0);
-    args.each_number(|row| Ok(numbers.at(row).trimmed()))
+    args.each_small_or(|row| Some(numbers.small(row)?.trimmed()), &|row| Ok(numbers.at(row).trimmed()))
 }
 
 /// The key has the type that `typing::key_type` gives. Without a locale, text orders by its bytes.

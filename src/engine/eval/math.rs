@@ -17,7 +17,8 @@ pub fn round(rounding: Rounding, args: &Args<'_>) -> Result<ArrayRef> {
         });
     }
     let (numbers, places) = (args.numbers(0), args.values::<i32>(1));
-    args.each_number(|row| numbers.at(row).round(places.at(row), rounding))
+    let quick = |row| numbers.small(row)?.round(places.at(row), rounding);
+    args.each_small_or(quick, &|row| numbers.at(row).round(places.at(row), rounding))
 }
 
 pub fn root_at_scale(args: &Args<'_>) -> Result<ArrayRef> {

@@ -19,6 +19,7 @@ mod key;
 mod like;
 mod logic;
 mod math;
+mod memo;
 mod print;
 mod regex;
 mod text;
@@ -90,6 +91,12 @@ impl Program {
             frame.passed = Some(passed);
         }
         Ok(frame.passed.unwrap_or_else(|| BooleanBuffer::new_set(rows)))
+    }
+
+    /// The only expression, as a kernel computes it.
+    fn value(&self, args: &Args<'_>) -> Result<ArrayRef> {
+        let passed = args.valid.as_ref().map(|reached| reached.inner().clone());
+        Frame { passed, ..self.frame(args.arrays, args.rows) }.compute(&self.outputs[0]).cloned()
     }
 
     fn frame(&self, input: &[ArrayRef], rows: usize) -> Frame<'_> {

@@ -4,7 +4,7 @@
 use regex::Regex;
 
 use super::args::Args;
-use super::kernel::{Kernel, Rows};
+use super::kernel::Kernel;
 use crate::engine::runtime::Ended;
 use crate::error::{Error, Result};
 use crate::plan::allowlist::Occurrences;
@@ -20,7 +20,7 @@ pub fn matches(pattern: &str, ended: Ended) -> Result<Kernel> {
         let texts = args.texts(0);
         args.each_bool(|row| ended.check().map(|()| regex.is_match(texts.at(row))))
     };
-    Ok(Kernel::new(run).on(Rows::DistinctReached))
+    Ok(Kernel::new(run))
 }
 
 pub fn extract(pattern: &str, ended: Ended) -> Result<Kernel> {
@@ -34,7 +34,7 @@ pub fn extract(pattern: &str, ended: Ended) -> Result<Kernel> {
             Ok(found.map(|(start, end)| &texts.at(row)[start..end]))
         })
     };
-    Ok(Kernel::new(run).on(Rows::DistinctReached))
+    Ok(Kernel::new(run))
 }
 
 pub fn replace(pattern: &str, replacement: &str, occurrences: Occurrences, ended: Ended) -> Result<Kernel> {
@@ -61,5 +61,5 @@ pub fn replace(pattern: &str, replacement: &str, occurrences: Occurrences, ended
             out.push(&text[copied..]).map(Some)
         })
     };
-    Ok(Kernel::new(run).on(Rows::DistinctReached))
+    Ok(Kernel::new(run))
 }

@@ -9,7 +9,7 @@ use md5::{Digest, Md5};
 use memchr::memmem;
 
 use super::args::{Args, bytes};
-use super::kernel::{Kernel, Rows};
+use super::kernel::Kernel;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::allowlist::{Function, Side};
 use crate::plan::locale::{Case, Locale};
@@ -55,7 +55,7 @@ pub fn change_case(case: Case, locale: Option<Arc<dyn Locale>>) -> Kernel {
             Ok(Some(()))
         })
     };
-    Kernel::new(run).on(Rows::DistinctReached)
+    Kernel::new(run)
 }
 
 pub fn lower_to_match(lowered: &[Arc<str>; 2], args: &Args<'_>) -> Result<ArrayRef> {
@@ -187,7 +187,7 @@ pub fn split_part(args: &Args<'_>) -> Result<ArrayRef> {
                 return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "field position must not be zero"));
             }
             (_, []) => Some(text).filter(|_| skipped == 0),
-            (1.., &[byte]) => text.split(char::from(byte)).nth(skipped),
+            (1.., &[byte]) => part_between(text, byte, skipped),
             (1.., _) => text.split(delimiter).nth(skipped),
             // Delimiters that overlap are matched from the left, even when fields count from the right.
             _ => text
@@ -198,6 +198,15 @@ pub fn split_part(args: &Args<'_>) -> Result<ArrayRef> {
         };
         Ok(part.or(Some("")))
     })
+}
+
+/// Parts are mostly too short to repay the set-up of `str::split`.
+#[inline]
+fn part_between(text: &str, delimiter: u8, skipped: usize) -> Option<&str> {
+    let end_from =
+        |start: usize| Some(start + text.as_bytes()[start..].iter().position(|byte| *byte == delimiter)?);
+    let start = (0..skipped).try_fold(0, |start, _| Some(end_from(start)? + 1))?;
+    Some(&text[start..end_from(start).unwrap_or(text.len())])
 }
 
 pub fn reverse(args: &Args<'_>) -> Result<ArrayRef> {

@@ -16,7 +16,7 @@ use super::shape::{Lone, Shape, Source};
 use super::spill::{Part, Splitter};
 use super::table::{MOST_ROWS, Table, Wanted};
 use crate::engine::Batches;
-use crate::engine::aggregate::arrays::{batch_bytes, bytes, compact_rows};
+use crate::engine::aggregate::arrays::{batch_bytes, bytes, compact_rows, in_few_buffers};
 use crate::engine::spawn::parallel;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::Nulls;
@@ -140,7 +140,8 @@ impl Built {
             if pieces.is_empty() {
                 pieces.push(new_empty_array(field.data_type()));
             }
-            async move { Ok(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?) }.boxed()
+            async move { Ok(in_few_buffers(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)) }
+                .boxed()
         });
         let joined = joined.collect();
         drop(batches);

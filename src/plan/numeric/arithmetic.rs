@@ -1,23 +1,16 @@
-//! Arithmetic, with the scale and rounding that Postgres gives each result.
+//! Arithmetic on any numerics: those that [`Small`] cannot hold, and the errors.
 
 use num_bigint::BigInt;
 use num_integer::Integer;
 use num_traits::{Signed, ToPrimitive};
 
-use super::{Numeric, POWERS, big_power, digit_count, shifted};
+use super::small::{Leading, rounding_steps};
+use super::{Numeric, Small, big_power};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::allowlist::Rounding;
 
-/// A quotient or root has at least this many significant digits.
-const SIGNIFICANT_DIGITS: i32 = 16;
-/// And no more than this many after the point.
-const MAX_CHOSEN_SCALE: i32 = 1000;
-/// Postgres stores digits in groups of four, and the scale that it chooses shows it.
-const GROUP_DIGITS: i32 = 4;
-
 impl Rounding {
     /// `dividend / divisor` as a whole number. The divisor must be positive.
-    #[inline]
     pub fn divide<T: Integer + Signed + Clone>(self, dividend: T, divisor: T) -> T {
         let quotient = dividend.clone() / divisor.clone();
         let rest = dividend - quotient.clone() * divisor.clone();
@@ -30,13 +23,22 @@ impl Rounding {
         if away { quotient + rest.signum() } else { quotient }
     }
 
-    /// The same, in 64 bits where that will do, since it is several times faster.
-    #[inline]
+    /// The same, with no branch on the remainder, and in 64 bits where that will do.
+    #[inline(always)]
     pub fn divide_wide(self, dividend: i128, divisor: i128) -> i128 {
-        match (i64::try_from(dividend), i64::try_from(divisor)) {
-            (Ok(dividend), Ok(divisor)) => self.divide(dividend, divisor).into(),
-            _ => self.divide(dividend, divisor),
-        }
+        let divisor = divisor.unsigned_abs();
+        let magnitude = dividend.unsigned_abs()
+            + match self {
+                Self::Nearest => divisor / 2,
+                Self::Floor if dividend < 0 => divisor - 1,
+                Self::Ceiling if dividend > 0 => divisor - 1,
+                _ => 0,
+            };
+        let quotient = match (u64::try_from(magnitude), u64::try_from(divisor)) {
+            (Ok(magnitude), Ok(divisor)) => (magnitude / divisor).into(),
+            _ => (magnitude / divisor) as i128,
+        };
+        if dividend < 0 { quotient.wrapping_neg() } else { quotient }
     }
 }
 
@@ -77,17 +79,15 @@ impl Numeric {
         }
     }
 
-    #[inline]
-    pub fn add(&self, other: &Self) -> Result<Self> {
-        if let Some((a, b, scale)) = self.aligned(other)
-            && let Some(sum) = a.checked_add(b)
-        {
-            return Ok(Self::new(sum, scale));
-        }
-        self.add_big(other)
+    #[inline(always)]
+    fn quickly(&self, other: &Self, operation: impl Fn(Small, Small) -> Option<Small>) -> Option<Self> {
+        operation(self.small()?, other.small()?).map(Self::from)
     }
 
-    fn add_big(&self, other: &Self) -> Result<Self> {
+    pub fn add(&self, other: &Self) -> Result<Self> {
+        if let Some(sum) = self.quickly(other, Small::add) {
+            return Ok(sum);
+        }
         Ok(match self.aligned_big(other) {
             Some((a, b, scale)) => Self::checked(a + b, scale)?,
             None if self.is_finite() => other.clone(),
@@ -101,19 +101,11 @@ impl Numeric {
         self.add(&other.neg())
     }
 
-    #[inline]
     pub fn mul(&self, other: &Self) -> Result<Self> {
-        let scale = self.scale() + other.scale();
-        if let (Self::Small { digits: a, .. }, Self::Small { digits: b, .. }) = (self, other)
-            && let Some(product) = a.checked_mul(*b)
-            && scale <= Self::MAX_SCALE
-        {
-            return Ok(Self::new(product, scale));
+        if let Some(product) = self.quickly(other, Small::mul) {
+            return Ok(product);
         }
-        self.mul_big(other, scale)
-    }
-
-    fn mul_big(&self, other: &Self, scale: u16) -> Result<Self> {
+        let scale = self.scale() + other.scale();
         if let (Some((a, _)), Some((b, _))) = (self.parts(), other.parts()) {
             let excess = scale.saturating_sub(Self::MAX_SCALE);
             return Self::checked(Rounding::Nearest.divide(a * b, big_power(excess.into())), scale - excess);
@@ -126,24 +118,15 @@ impl Numeric {
 
     /// The quotient, at the scale that Postgres chooses from the operands' sizes and scales.
     pub fn div(&self, other: &Self) -> Result<Self> {
-        let ((weight, lead), (other_weight, other_lead)) = (self.leading_group(), other.leading_group());
-        let weight = weight - other_weight - i32::from(lead <= other_lead);
-        self.div_to(other, chosen_scale(weight * GROUP_DIGITS, self.scale().max(other.scale())))
-    }
-
-    /// The quotient, rounded to `scale` places.
-    pub fn div_to(&self, other: &Self, scale: u16) -> Result<Self> {
+        if let Some(quotient) = self.quickly(other, Small::div) {
+            return Ok(quotient);
+        }
+        let scale = self.leading().quotient_scale(other.leading(), self.scale().max(other.scale()));
         if other.is_zero() && !matches!(self, Self::NaN) {
             return Err(Error::division_by_zero());
         }
         let shift = i32::from(scale) + i32::from(other.scale()) - i32::from(self.scale());
         let (up, down) = (shift.max(0).unsigned_abs(), shift.min(0).unsigned_abs());
-        if let (&Self::Small { digits: a, .. }, &Self::Small { digits: b, .. }) = (self, other)
-            && let Some(dividend) = shifted(a, up).and_then(|a| if b < 0 { a.checked_neg() } else { Some(a) })
-            && let Some(divisor) = shifted(b, down).and_then(i128::checked_abs)
-        {
-            return Ok(Self::new(Rounding::Nearest.divide_wide(dividend, divisor), scale));
-        }
         match (self.parts(), other.parts()) {
             (Some((a, _)), Some((b, _))) => {
                 let (dividend, divisor) = (a * b.signum() * big_power(up), b.abs() * big_power(down));
@@ -160,8 +143,8 @@ impl Numeric {
         if other.is_zero() && !matches!(self, Self::NaN) {
             return Err(Error::division_by_zero());
         }
-        if let Some((a, b, scale)) = self.aligned(other) {
-            return Ok(Self::new(a.wrapping_rem(b), scale));
+        if let Some(rest) = self.quickly(other, Small::rem) {
+            return Ok(rest);
         }
         Ok(match self.aligned_big(other) {
             Some((a, b, scale)) => Self::from_big(a % b, scale),
@@ -172,19 +155,13 @@ impl Numeric {
 
     /// Rounds to `places` after the point, or if negative before it. The result prints that many.
     pub fn round(&self, places: i32, rounding: Rounding) -> Result<Self> {
-        let places = places.clamp(-(Self::MAX_WHOLE_DIGITS as i32) - 1, Self::MAX_SCALE.into());
-        let scale = places.max(0);
-        let kept = places.min(self.scale().into());
-        let (dropped, added) = ((i32::from(self.scale()) - kept) as u32, (scale - kept) as u32);
-        if let &Self::Small { digits, .. } = self
-            && let Some(&unit) = POWERS.get(dropped as usize)
-            && let Some(rounded) = shifted(rounding.divide_wide(digits, unit), added)
-        {
-            return Ok(Self::new(rounded, scale as u16));
+        if let Some(rounded) = self.small().and_then(|small| small.round(places, rounding)) {
+            return Ok(rounded.into());
         }
+        let (scale, dropped, added) = rounding_steps(self.scale(), places);
         match self.parts() {
             Some((digits, _)) => {
-                Self::checked(rounding.divide(digits, big_power(dropped)) * big_power(added), scale as u16)
+                Self::checked(rounding.divide(digits, big_power(dropped)) * big_power(added), scale)
             }
             None => Ok(self.clone()),
         }
@@ -192,7 +169,7 @@ impl Numeric {
 
     /// The square root, at the scale that Postgres's `sqrt` chooses.
     pub fn sqrt(&self) -> Result<Self> {
-        self.sqrt_to(chosen_scale(self.leading_group().0 * GROUP_DIGITS / 2 + 1, self.scale()))
+        self.sqrt_to(self.leading().root_scale(self.scale()))
     }
 
     /// The square root, rounded to `scale` places.
@@ -200,38 +177,21 @@ impl Numeric {
         if self.is_negative() {
             return Err(Error::negative_root());
         }
+        if let Some(root) = self.small().and_then(|small| small.sqrt_to(scale)) {
+            return Ok(root.into());
+        }
         let Some((digits, own)) = self.parts() else { return Ok(self.clone()) };
         // The whole root with one more digit is enough to round by.
         let square = digits * big_power(2 * (u32::from(scale) + 1)) / big_power(own.into());
         Ok(Self::from_big(Rounding::Nearest.divide(square.sqrt(), 10.into()), scale))
     }
 
-    /// The position of the first group of four digits that is not zero, counted from the one before
-    /// the point, and that group's value.
-    fn leading_group(&self) -> (i32, i64) {
-        let split = |count: u32| {
-            let first = count as i32 - 1 - i32::from(self.scale());
-            let weight = first.div_euclid(GROUP_DIGITS);
-            (weight, weight * GROUP_DIGITS + i32::from(self.scale()))
+    fn leading(&self) -> Leading {
+        let Self::Big { digits, scale } = self else {
+            return self.small().map_or_else(Leading::default, Small::leading);
         };
-        match self {
-            &Self::Small { digits, .. } if digits != 0 => {
-                let (weight, below) = split(digit_count(digits));
-                let unit = POWERS[below.unsigned_abs() as usize];
-                let lead =
-                    if below > 0 { Rounding::TowardZero.divide_wide(digits, unit) } else { digits * unit };
-                (weight, (lead as i64).abs())
-            }
-            Self::Big { digits, .. } => {
-                let (weight, below) = split(digits.magnitude().to_string().len() as u32);
-                (weight, (digits.abs() / big_power(below.unsigned_abs())).to_i64().unwrap_or_default())
-            }
-            _ => (0, 0),
-        }
+        let (weight, below) = Leading::place(digits.magnitude().to_string().len() as u32, *scale);
+        let group = (digits.abs() / big_power(below.unsigned_abs())).to_i64().unwrap_or_default();
+        Leading { weight, group }
     }
-}
-
-/// The scale of a result whose first digit is expected near `10^exponent`.
-fn chosen_scale(exponent: i32, at_least: u16) -> u16 {
-    (SIGNIFICANT_DIGITS - exponent).max(at_least.into()).min(MAX_CHOSEN_SCALE) as u16
 }

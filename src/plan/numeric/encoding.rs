@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, BinaryViewArray, NullBufferBuilder, make_view};
 use arrow::buffer::{Buffer, NullBuffer};
 use num_bigint::BigInt;
 
-use super::{Numeric, POWERS, digit_count};
+use super::{Numeric, POWERS, Small, digit_count};
 
 const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
 /// In a view, the bits below the digits: the length and the scale.
@@ -21,11 +21,22 @@ const WORD_DIGITS: usize = 18;
 /// The value at `row` of a [`crate::plan::Type::Numeric`] array. A NULL row gives any value.
 #[inline]
 pub fn at(array: &BinaryViewArray, row: usize) -> Numeric {
-    let view = array.views()[row];
-    if view as u32 == INLINE_BYTES as u32 {
-        return Numeric::new(view as i128 >> HEADER_BITS, (view >> 32) as u16);
+    inline(array.views()[row]).map_or_else(|| Numeric::decode(array.value(row)), Numeric::from)
+}
+
+/// The same, if it is [`Small`].
+#[inline(always)]
+pub fn small_at(array: &BinaryViewArray, row: usize) -> Option<Small> {
+    match inline(array.views()[row]) {
+        None => Numeric::decode(array.value(row)).small(),
+        small => small,
     }
-    Numeric::decode(array.value(row))
+}
+
+#[inline(always)]
+fn inline(view: u128) -> Option<Small> {
+    let small = Small { digits: view as i128 >> HEADER_BITS, scale: (view >> 32) as u16 };
+    (view as u32 == INLINE_BYTES as u32).then_some(small)
 }
 
 #[inline]
@@ -33,9 +44,8 @@ fn view(digits: i128, scale: u16) -> u128 {
     (digits << HEADER_BITS) as u128 | u128::from(scale) << 32 | INLINE_BYTES as u128
 }
 
-#[inline]
-fn inline_view(value: &Numeric) -> Option<u128> {
-    let &Numeric::Small { digits, scale } = value else { return None };
+#[inline(always)]
+fn inline_view(Small { digits, scale }: Small) -> Option<u128> {
     (digits << HEADER_BITS >> HEADER_BITS == digits).then(|| view(digits, scale))
 }
 
@@ -57,13 +67,25 @@ impl Builder {
         Self { views: Vec::with_capacity(rows), long: Vec::new(), nulls: NullBufferBuilder::new(rows) }
     }
 
-    #[inline(always)]
     pub fn append(&mut self, value: &Numeric) {
-        let view = inline_view(value).unwrap_or_else(|| {
+        let view = value.small().and_then(inline_view).unwrap_or_else(|| {
             let start = self.long.len();
             value.encode(&mut self.long);
             make_view(&self.long[start..], 0, start as u32)
         });
+        self.push(view);
+    }
+
+    #[inline(always)]
+    pub fn append_small(&mut self, value: Small) {
+        match inline_view(value) {
+            Some(view) => self.push(view),
+            None => self.append(&value.into()),
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, view: u128) {
         self.views.push(view);
         self.nulls.append_non_null();
     }
@@ -108,7 +130,11 @@ impl Numeric {
         }
         match self {
             Self::Small { digits, .. } => {
-                let length = if inline_view(self).is_some() { INLINE_BYTES - 2 } else { size_of::<i128>() };
+                let length = if self.small().and_then(inline_view).is_some() {
+                    INLINE_BYTES - 2
+                } else {
+                    size_of::<i128>()
+                };
                 out.extend_from_slice(&digits.to_le_bytes()[..length]);
             }
             Self::Big { digits, .. } => out.extend(digits.to_signed_bytes_le()),

@@ -4,13 +4,15 @@
 
 mod arithmetic;
 mod encoding;
+mod small;
 mod text;
 
 use std::cmp::Ordering;
 
-pub use encoding::{Builder, at, from_narrow};
+pub use encoding::{Builder, at, from_narrow, small_at};
 use num_bigint::BigInt;
 use num_traits::{Signed, ToPrimitive};
+pub use small::Small;
 
 use super::{Expr, Type, Value};
 
@@ -44,6 +46,7 @@ pub const POWERS: [i128; 39] = {
 };
 
 /// How many decimal digits a number has. Zero has none.
+#[inline(always)]
 pub fn digit_count(digits: i128) -> u32 {
     let magnitude = digits.unsigned_abs();
     let log = u64::try_from(magnitude).map_or_else(|_| magnitude.checked_ilog10(), u64::checked_ilog10);
@@ -51,11 +54,11 @@ pub fn digit_count(digits: i128) -> u32 {
 }
 
 /// `digits * 10^places`, if that fits.
-#[inline]
+#[inline(always)]
 fn shifted(digits: i128, places: u32) -> Option<i128> {
     match places {
         0 => Some(digits),
-        _ => digits.checked_mul(*POWERS.get(places as usize)?),
+        _ => small::product(digits, *POWERS.get(places as usize)?),
     }
 }
 
@@ -110,6 +113,11 @@ impl Numeric {
             }
         }
         Expr::literal(self.value(), Type::Numeric)
+    }
+
+    #[inline(always)]
+    pub fn small(&self) -> Option<Small> {
+        if let &Self::Small { digits, scale } = self { Some(Small { digits, scale }) } else { None }
     }
 
     /// The digits and scale of a finite value.
@@ -171,18 +179,7 @@ impl Numeric {
     /// The same number without trailing zeros after the point.
     pub fn trimmed(&self) -> Self {
         match self {
-            &Self::Small { mut digits, mut scale } => {
-                while scale > 0 {
-                    // Division in 64 bits compiles to a multiplication.
-                    let tenth =
-                        i64::try_from(digits).map_or_else(|_| digits / 10, |small| (small / 10).into());
-                    if tenth * 10 != digits {
-                        break;
-                    }
-                    (digits, scale) = (tenth, scale - 1);
-                }
-                Self::new(digits, scale)
-            }
+            &Self::Small { digits, scale } => Small { digits, scale }.trimmed().into(),
             Self::Big { digits, scale } => {
                 let zeros = digits.to_string().bytes().rev().take_while(|&digit| digit == b'0').count();
                 let zeros = zeros.min((*scale).into()) as u16;
@@ -202,18 +199,6 @@ impl Numeric {
         }
     }
 
-    /// Both values' digits at the greater scale, if they fit `i128`.
-    #[inline]
-    fn aligned(&self, other: &Self) -> Option<(i128, i128, u16)> {
-        let (&Self::Small { digits: a, scale: a_scale }, &Self::Small { digits: b, scale: b_scale }) =
-            (self, other)
-        else {
-            return None;
-        };
-        let scale = a_scale.max(b_scale);
-        Some((shifted(a, (scale - a_scale).into())?, shifted(b, (scale - b_scale).into())?, scale))
-    }
-
     /// Both values' digits at the greater scale, if they are finite.
     fn aligned_big(&self, other: &Self) -> Option<(BigInt, BigInt, u16)> {
         let ((a, a_scale), (b, b_scale)) = (self.parts()?, other.parts()?);
@@ -225,7 +210,7 @@ impl Numeric {
 impl Ord for Numeric {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        if let Some((a, b, _)) = self.aligned(other) {
+        if let Some((a, b, _)) = self.small().zip(other.small()).and_then(|(a, b)| a.aligned(b)) {
             return a.cmp(&b);
         }
         self.aligned_big(other).map_or_else(|| self.rank().cmp(&other.rank()), |(a, b, _)| a.cmp(&b))

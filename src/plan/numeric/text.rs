@@ -5,13 +5,21 @@ use std::str::FromStr;
 
 use num_bigint::BigInt;
 
-use super::{Numeric, big_power, shifted};
+use super::{Numeric, POWERS, big_power, shifted};
 use crate::error::{Error, Result};
 
 impl fmt::Display for Numeric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = usize::from(self.scale()) + 1;
+        let sign = if self.is_negative() { "-" } else { "" };
         let digits = match self {
+            &Self::Small { digits, scale: scale @ ..=18 } if let Ok(digits) = i64::try_from(digits) => {
+                let (magnitude, unit) = (digits.unsigned_abs(), POWERS[usize::from(scale)] as u64);
+                return match usize::from(scale) {
+                    0 => digits.fmt(f),
+                    scale => write!(f, "{sign}{}.{:0scale$}", magnitude / unit, magnitude % unit),
+                };
+            }
             Self::Small { digits, .. } => format!("{:0width$}", digits.unsigned_abs()),
             Self::Big { digits, .. } => format!("{:0width$}", digits.magnitude()),
             Self::NaN => return f.write_str("NaN"),
@@ -19,7 +27,6 @@ impl fmt::Display for Numeric {
             Self::NegativeInfinity => return f.write_str("-Infinity"),
         };
         let (whole, fraction) = digits.split_at(digits.len() + 1 - width);
-        let sign = if self.is_negative() { "-" } else { "" };
         write!(f, "{sign}{whole}{}{fraction}", if fraction.is_empty() { "" } else { "." })
     }
 }

@@ -199,13 +199,12 @@ impl<'a> Targets<'a> {
         valid: &Option<NullBuffer>,
         mut visit: impl FnMut(usize, usize) -> Result<()>,
     ) -> Result<()> {
-        let mut failure = None;
-        self.each(valid, |row, id| {
-            if let Err(error) = visit(row, id) {
-                failure.get_or_insert(error);
+        for (row, id) in self.ids.iter().enumerate() {
+            if valid.as_ref().is_none_or(|valid| valid.is_valid(row)) {
+                visit(row, *id as usize)?;
             }
-        });
-        failure.map_or(Ok(()), Err)
+        }
+        Ok(())
     }
 
     /// Steps each group's state by each of its values that counts.

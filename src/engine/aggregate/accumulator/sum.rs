@@ -10,7 +10,7 @@ use crate::engine::aggregate::lane;
 use crate::error::{Error, Result};
 use crate::plan::Type;
 use crate::plan::aggregate::AggregateFunction;
-use crate::plan::numeric::{self, Numeric};
+use crate::plan::numeric::{self, Numeric, Small};
 
 pub enum Counted {
     Rows,
@@ -157,19 +157,23 @@ pub struct NumericSum {
     sums: Vec<Option<Numeric>>,
 }
 
-#[inline]
 fn add_numeric(sum: &mut Option<Numeric>, value: Numeric) -> Result<()> {
-    match (&mut *sum, &value) {
-        (Some(Numeric::Small { digits, scale }), Numeric::Small { digits: more, scale: same })
-            if scale == same
-                && let Some(total) = digits.checked_add(*more) =>
-        {
-            *digits = total;
-        }
-        (Some(sum), _) => *sum = sum.add(&value)?,
-        (None, _) => *sum = Some(value),
-    }
+    *sum = Some(match sum {
+        Some(sum) => sum.add(&value)?,
+        None => value,
+    });
     Ok(())
+}
+
+#[inline(always)]
+fn add_small(sum: &mut Option<Numeric>, value: Small) -> Result<()> {
+    if let Some(Numeric::Small { digits, scale }) = sum
+        && let Some(total) = (Small { digits: *digits, scale: *scale }).add(value)
+    {
+        (*digits, *scale) = (total.digits, total.scale);
+        return Ok(());
+    }
+    add_numeric(sum, value.into())
 }
 
 impl Accumulator for NumericSum {
@@ -178,20 +182,22 @@ impl Accumulator for NumericSum {
         let (sums, array, valid) = (&mut self.sums, &input.args[0], &input.valid);
         match *array.data_type() {
             DataType::Decimal64(_, scale) => {
-                let values = lane::native::<i64>(array);
+                let (values, scale) = (lane::native::<i64>(array), scale as u16);
                 targets.try_each(valid, |row, id| {
-                    add_numeric(&mut sums[id], Numeric::new(values[row].into(), scale as u16))
+                    add_small(&mut sums[id], Small { digits: values[row].into(), scale })
                 })
             }
             DataType::Decimal128(_, scale) => {
-                let values = lane::native::<i128>(array);
-                targets.try_each(valid, |row, id| {
-                    add_numeric(&mut sums[id], Numeric::new(values[row], scale as u16))
-                })
+                let (values, scale) = (lane::native::<i128>(array), scale as u16);
+                targets
+                    .try_each(valid, |row, id| add_small(&mut sums[id], Small { digits: values[row], scale }))
             }
             _ => {
                 let values = array.as_binary_view();
-                targets.try_each(valid, |row, id| add_numeric(&mut sums[id], numeric::at(values, row)))
+                targets.try_each(valid, |row, id| match numeric::small_at(values, row) {
+                    Some(small) => add_small(&mut sums[id], small),
+                    None => add_numeric(&mut sums[id], numeric::at(values, row)),
+                })
             }
         }
     }

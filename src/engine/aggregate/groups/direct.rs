@@ -9,6 +9,8 @@ use crate::engine::aggregate::lane::{INLINE_BYTES, Lane, Recent, Values, long_by
 
 const NO_GROUP: u32 = u32::MAX;
 const MOST_STRINGS: usize = 2048;
+/// If nearly all of so many rows differ, there are surely more strings than that.
+const TRIAL_ROWS: usize = 256;
 /// An index smaller than this is for too few rows to repay a dictionary's set-up.
 const LEAST_SLOTS_FOR_STRINGS: usize = 1 << 14;
 
@@ -116,9 +118,15 @@ impl Dimension {
 
     fn strings(lanes: [&Lane; 2]) -> Option<Self> {
         let mut dictionary = Dictionary::new();
-        for lane in lanes {
+        let [known, batch] = lanes;
+        for (lane, rows, most) in [
+            (batch, TRIAL_ROWS, TRIAL_ROWS - 4),
+            (known, usize::MAX, MOST_STRINGS),
+            (batch, usize::MAX, MOST_STRINGS),
+        ] {
             let Values::Views(views, buffers) = &lane.values else { continue };
-            dictionary.append(views, buffers, 0, &mut vec![0; views.len()], MOST_STRINGS).then_some(())?;
+            let views = &views[..rows.min(views.len())];
+            dictionary.append(views, buffers, 0, &mut vec![0; views.len()], most).then_some(())?;
         }
         let bits = dictionary.len().next_power_of_two().ilog2();
         Some(Self::Strings { dictionary, bits })

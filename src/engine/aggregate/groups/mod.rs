@@ -2,13 +2,15 @@
 
 mod direct;
 mod hashed;
+mod runs;
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::datatypes::DataType;
 
 use self::direct::Direct;
 use self::hashed::Hashed;
-use super::arrays::{Kept, slice_all, take};
+use self::runs::Runs;
+use super::arrays::{Kept, slice_all, take, take_all};
 use super::lane::{Lane, Values, lanes};
 use crate::engine::BATCH_ROWS;
 use crate::engine::runtime::Ended;
@@ -140,6 +142,14 @@ impl Groups {
             _ => {}
         }
         let lanes = lanes(keys)?;
+        if !self.is_dense()
+            && let Some(runs) = Runs::of(&lanes, rows)
+        {
+            self.rows -= runs.firsts.len();
+            self.assign(&take_all(keys, &runs.firsts.clone().into())?, runs.firsts.len(), out)?;
+            runs.spread(out);
+            return Ok(());
+        }
         loop {
             let assigned = match &mut self.index {
                 Index::Ascending(last) => assign_ascending(&lanes, last, known, out),
