@@ -168,7 +168,6 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET extra_float_digits = 
 DECLARE
   bounds jsonb;
   histogram text;
-  at_source jsonb;
   compared record;
 BEGIN
   FOR pass IN 1..3 LOOP

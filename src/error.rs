@@ -85,6 +85,10 @@ impl Error {
         Self::new(SqlState::INTERNAL_ERROR, "internal error in Weir").detail(detail.to_string())
     }
 
+    pub fn panicked() -> Self {
+        Self::internal("An engine thread panicked; the server log says where.")
+    }
+
     pub fn unsupported(message: impl Into<String>) -> Self {
         Self::new(SqlState::FEATURE_NOT_SUPPORTED, message)
     }

@@ -56,7 +56,7 @@ DAY = "date '1999-12-01' + cyclic % 3000"
 REPEATING = [
     "upper(flag), coalesce(flag, 'none') || '-' || id % 3, flag || amount",
     "round(amount / 7, 2), md5(dense::text), split_part(url, '/', 4)",
-    "regexp_replace(clustered::text, '1(.)', 'a longer \\1'), to_char(timestamp 'epoch', 'YY') || id",
+    "regexp_replace(clustered::text, '1(.)', 'a longer \\1'), 'row ' || id",
     f"extract(month FROM {DAY}), date_trunc('week', ({DAY})::timestamp), ({DAY})::text",
     "CASE WHEN id % 7 > 0 AND cyclic % 10 > 0 THEN 100.0 / (cyclic % 10) END",
     "CASE WHEN id % 5 = 0 THEN translate(flag, 'A', '1')::int END, id * length(lower(flag))",

@@ -12,7 +12,7 @@ use super::failure::{Failure, not_clickhouse};
 use super::profile::Profile;
 use super::sql::{identifier, string};
 use super::types::{Stored, call, unquote};
-use crate::error::{Error, Result, SqlState};
+use crate::error::Result;
 use crate::source::{Address, Field, Server};
 
 /// More names than this are not listed in a statement: their whole databases are read.
@@ -237,9 +237,8 @@ impl Catalog {
     pub fn definition(&self, address: &Address) -> Result<&Definition> {
         self.tables.get(&name(address)).ok_or_else(|| {
             let Address { server, schema_name, table_name, .. } = address;
-            let message =
-                format!("table \"{schema_name}.{table_name}\" does not exist on server \"{}\"", server.name);
-            Error::new(SqlState::UNDEFINED_TABLE, message)
+            server
+                .missing_table(schema_name, table_name)
                 .hint("ClickHouse also hides a table from a user who has no privilege on it.")
         })
     }

@@ -14,12 +14,12 @@ use serde_json::value::RawValue;
 
 use super::types::{Stored, call, named, unquote};
 use crate::error::{Error, Result, SqlState};
+use crate::plan::calendar::DAY_MICROS;
 use crate::plan::numeric::{Numeric, POWERS};
 use crate::plan::{Type, Value};
 
 /// The years 1900 to 2299, in days since 1970: the range of `Date32` and `DateTime64`.
 const DAYS: Range<i64> = -25_567..120_530;
-const MICROS_IN_DAY: i64 = 86_400_000_000;
 
 pub enum Layout {
     Nullable(Box<Layout>),
@@ -307,7 +307,7 @@ fn scalar(stored: &Stored, value: &Value, out: &mut Vec<u8>) -> Result<()> {
 
 /// A time in units of `places` digits after the second.
 fn ticks(micros: i64, places: u8) -> Result<i64> {
-    if !DAYS.contains(&micros.div_euclid(MICROS_IN_DAY)) {
+    if !DAYS.contains(&micros.div_euclid(DAY_MICROS)) {
         return Err(bad_time());
     }
     let scaled = i128::from(micros) * POWERS[usize::from(places)];

@@ -124,7 +124,7 @@ pub async fn list_tables(server: Arc<Server>, schema_name: String) -> Result<Vec
         Connection::to(&server)?.rows(&sql).await.map_err(|failure| failure.report(&server.name))?;
     rows.pop().ok_or_else(|| {
         let message = format!("database \"{schema_name}\" does not exist on server \"{}\"", server.name);
-        Error::new(SqlState(*b"HV00Q"), message)
+        Error::new(SqlState::FDW_SCHEMA_NOT_FOUND, message)
             .hint("ClickHouse also hides a database from a user who has no privilege in it.")
     })
 }

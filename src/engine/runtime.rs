@@ -48,9 +48,7 @@ impl Runtime {
         let bell = self.bell.clone();
         let task = self.tokio.spawn(async move {
             let outcome = AssertUnwindSafe(work).catch_unwind().await;
-            deliver(outcome.unwrap_or_else(|_| {
-                Err(Error::internal("An engine thread panicked; the server log says where."))
-            }));
+            deliver(outcome.unwrap_or_else(|_| Err(Error::panicked())));
             bell.ring();
         });
         Task(task.abort_handle())

@@ -36,7 +36,7 @@ impl<T> Future for Spawned<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        let panicked = |_| Err(Error::internal("An engine thread panicked; the server log says where."));
+        let panicked = |_| Err(Error::panicked());
         self.0.poll_unpin(context).map(|outcome| outcome.unwrap_or_else(panicked))
     }
 }

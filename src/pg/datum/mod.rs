@@ -9,8 +9,10 @@ pub use batch::{Prepared, Preparer, converted_rows};
 pub use read::{Reader, elements, list, literal, row_id};
 pub use write::{Datums, Unfit};
 
+use crate::plan::calendar::DAY_MICROS;
+
 /// From 1970, where the engine counts from, to 2000, where Postgres does.
 const EPOCH_DAYS: i32 = 10_957;
-pub const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
+pub const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * DAY_MICROS;
 /// A row id travels through Postgres's plans in the bytes of a `tid`.
 const ROW_ID_BYTES: usize = size_of::<pgrx::pg_sys::ItemPointerData>();

@@ -11,13 +11,13 @@ use super::{EPOCH_DAYS, EPOCH_MICROS, ROW_ID_BYTES, numeric};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::tree::SqlType;
 use crate::pg::{catalog, types};
+use crate::plan::calendar::DAY_MICROS;
 use crate::plan::numeric::Numeric;
 use crate::plan::{OUTSIZED_VARIANT, Type, VARIANT_LIMITS};
 
 /// Postgres's finite dates and timestamps, counted from 1970.
 const DATES: Range<i32> = -2_440_588..2_145_042_906;
 const FIRST_TIMESTAMP: i64 = -210_866_803_200_000_000;
-const MICROS_IN_DAY: i64 = 86_400_000_000;
 const LONGEST_VARLENA: usize = (1 << 30) - 5;
 
 /// Why Postgres cannot hold a value that a source has.
@@ -151,7 +151,7 @@ impl Datums {
             }
             Type::Float8 => self.by_value::<Float64Type>(array, |value| Some(value.to_bits() as usize)),
             Type::Time => self.by_value::<Time64MicrosecondType>(array, |micros| {
-                (0..=MICROS_IN_DAY).contains(&micros).then_some(micros as usize)
+                (0..=DAY_MICROS).contains(&micros).then_some(micros as usize)
             }),
             Type::Date => self.by_value::<Date32Type>(array, |days| match days {
                 i32::MIN | i32::MAX => Some(days as usize),

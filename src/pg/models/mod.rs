@@ -17,6 +17,7 @@ use pgrx::{pg_extern, pg_sys};
 
 use super::govern::in_run;
 use super::report::OrRaise;
+use super::sources::managed;
 use super::{sql, tree};
 use crate::error::{Error, Result, SqlState};
 use crate::source::Options;
@@ -38,7 +39,7 @@ fn caller() -> Result<String> {
         let message = "cannot define or run a model within a security-restricted operation";
         return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
     }
-    sql::read(sql::Snapshot::Fresh, "SELECT weir.require_unrestricted()", &[])?;
+    managed::require_unrestricted()?;
     Ok(user.to_u32().to_string())
 }
 
