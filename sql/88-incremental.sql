@@ -333,12 +333,22 @@ BEGIN
 END
 $$;
 
+-- How many of the `counted` rows under a condition the target lacks, now that `written` are stored.
+CREATE FUNCTION weir.unread(b weir.build, condition text, counted numeric, written bigint) RETURNS numeric
+  LANGUAGE sql
+  RETURN counted - CASE WHEN written >= counted OR b.keys = '{}' THEN written
+    ELSE (weir.fetch(b, format('SELECT count(*) FROM %s AS s WHERE %s AND EXISTS (SELECT FROM %s AS t WHERE %s %s)',
+      b.source, condition, b.writer, weir.joined(b.keys, 't.%1$I = s.%1$I', ' AND '),
+      CASE WHEN (b.model).definition ->> 'mode' = 'merge' THEN format('AND (t.%1$s >= s.%1$s OR s.%1$s IS NULL)', b.cursor) END
+    )) #>> '{0,0}')::numeric END;
+
 -- Rows that were counted and then not read may come back, as when the reading met a replica that lags.
--- Taking them off the count makes the next run look for them. With a key, they may be mere repeats.
-CREATE FUNCTION weir.less_unread(b weir.build, progress jsonb, unread numeric) RETURNS jsonb
-  LANGUAGE sql STABLE
-  RETURN CASE WHEN unread > 0 AND b.keys = '{}' AND progress ? 'count'
-    THEN progress || jsonb_build_object('count', (progress ->> 'count')::numeric - unread) ELSE progress END;
+-- Taking them off the count makes the next run look for them. Late rows that are `doubted` may be mere
+-- repeats, so the next run is told not to doubt them again.
+CREATE FUNCTION weir.less_unread(progress jsonb, unread numeric, doubted numeric) RETURNS jsonb
+  LANGUAGE sql IMMUTABLE
+  RETURN CASE WHEN progress ? 'count' THEN progress || jsonb_build_object('doubted', greatest(doubted, 0),
+    'count', (progress ->> 'count')::numeric - greatest(unread, 0) - greatest(doubted, 0)) ELSE progress END;
 
 CREATE FUNCTION weir.append_rows(b weir.build, is_empty boolean, INOUT progress jsonb, OUT written bigint)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -347,10 +357,14 @@ DECLARE
   all_seen text := weir.up_to(b, seen.progress ->> 'mark');
   new_rows text;
   loaded bigint;
+  unread numeric;
+  doubted numeric;
 BEGIN
   IF is_empty THEN
     written := weir.fill(b, all_seen);
-    progress := weir.less_unread(b, seen.progress, CASE WHEN b.detail IS NULL THEN seen.added - written END);
+    loaded := CASE WHEN b.detail IS NULL THEN written ELSE (weir.fetch(b, format('SELECT coalesce(sum(%I), 0) FROM %s',
+      weir.counter((b.model).definition -> 'ageing', b.analysis), b.writer)) #>> '{0,0}')::bigint END;
+    progress := weir.less_unread(seen.progress, weir.unread(b, all_seen, seen.added, loaded), 0);
     RETURN;
   END IF;
   -- Without a mark, any row may be in the target already.
@@ -359,13 +373,15 @@ BEGIN
     seen.added := 0;
   END IF;
   written := CASE WHEN (seen.gained, seen.drift) = (0, 0) THEN 0 ELSE weir.append_late(b, progress, seen.gained, seen.drift) END;
+  doubted := seen.gained - written - coalesce((progress ->> 'doubted')::numeric, 0);
   IF seen.added > 0 THEN
     PERFORM weir.report_step((b.model).name, format('loading %s new rows', seen.added));
     new_rows := weir.beyond(b, progress ->> 'mark') || ' AND ' || all_seen;
     loaded := CASE b.keys WHEN '{}' THEN weir.insert_rows(b, b.source, new_rows) ELSE weir.store_by_key(b, new_rows) END;
     written := written + loaded;
+    unread := weir.unread(b, new_rows, seen.added, loaded);
   END IF;
-  progress := weir.less_unread(b, seen.progress, seen.added - loaded);
+  progress := weir.less_unread(seen.progress, unread, doubted);
 END
 $$;
 
@@ -382,6 +398,7 @@ DECLARE
   seen record := weir.survey(b, progress);
   mark text := progress ->> 'mark';
   late text;
+  doubted numeric;
 BEGIN
   PERFORM weir.report_step((b.model).name, 'merging');
   IF is_empty THEN
@@ -394,6 +411,7 @@ BEGIN
     -- Each update takes a row out of the old range, after which the two tables' tallies agree again.
     IF (seen.gained, seen.drift) IS DISTINCT FROM (0, 0) AND NOT weir.target_agrees(b, seen.progress) THEN
       PERFORM weir.report_step((b.model).name, 'looking for late rows');
+      doubted := ((seen.gained, seen.drift) <> (coalesce((progress ->> 'doubted')::numeric, 0), 0))::integer;
       late := (weir.differences(b, weir.up_to(b, mark) || ' AND ' || weir.recent(b, progress))).condition;
     END IF;
     -- A late row wins only if the source has no later one of its key.
@@ -401,11 +419,13 @@ BEGIN
       written := written + weir.store_by_key(b, format('(%1$s) IN (SELECT %1$s FROM %2$s AS l WHERE %3$s)', weir.joined(b.keys), b.source, late));
     END IF;
   END IF;
-  progress := seen.progress;
+  progress := weir.less_unread(seen.progress, CASE WHEN seen.progress ? 'count' AND seen.added > 0 THEN
+    weir.unread(b, weir.beyond(b, mark) || ' AND ' || weir.up_to(b, seen.progress ->> 'mark'), seen.added,
+                CASE WHEN mark IS NULL AND is_empty THEN written ELSE 0 END) END, doubted);
 END
 $$;
 
 REVOKE ALL ON FUNCTION weir.report_step, weir.empty_table, weir.fetch, weir.insert_rows, weir.up_to, weir.beyond,
   weir.with_cursor, weir.recent, weir.reached, weir.survey, weir.ranges, weir.differences, weir.key_faults, weir.telling_columns,
-  weir.store_by_key, weir.fill, weir.append_missing, weir.append_late, weir.less_unread, weir.append_rows,
+  weir.store_by_key, weir.fill, weir.append_missing, weir.append_late, weir.unread, weir.less_unread, weir.append_rows,
   weir.target_agrees, weir.merge_rows FROM PUBLIC;

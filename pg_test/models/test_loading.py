@@ -204,25 +204,36 @@ def test_lookback_leaves_out_no_new_row_after_one_from_the_future(db, model, hea
     assert run(db, model) == ("succeeded", 1)
 
 
-@pytest.mark.parametrize("is_empty", [True, False])
-def test_append_gets_a_row_that_was_counted_but_missing_as_it_loaded(
-    db, model, heap, tmp_name, is_empty
+@pytest.mark.parametrize("when", ["first", "new", "late"])
+@pytest.mark.parametrize("kind", ["append", "keyed", "merge", "aged"])
+def test_a_row_that_was_counted_but_missing_as_it_loaded_arrives(
+    db, model, heap, tmp_name, kind, when
 ):
-    """As when the load reaches a replica that lags behind the one that counted."""
+    """As when one replica counts, and all later statements reach another that lags."""
     db.run(f"""
+        CREATE TABLE heap.{tmp_name}_lag AS SELECT;
         CREATE FUNCTION heap.{tmp_name}() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
           PERFORM pg_stat_clear_snapshot();
-          RETURN (SELECT query ~ '-- loading' FROM pg_stat_get_activity(pg_backend_pid()));
+          RETURN EXISTS (SELECT FROM heap.{tmp_name}_lag, pg_stat_get_activity(pg_backend_pid())
+                         WHERE query !~ '-- looking for new rows');
         END $$""")
-    query = f"SELECT * FROM {heap.table} WHERE id <> 2 OR NOT heap.{tmp_name}()"
-    define(db, model, query, mode="append", cursor_column="ts")
-    if not is_empty:
-        heap.insert(event(1, 1))
+    query = f"SELECT *, 1::bigint AS n FROM {heap.table} WHERE id <> 2 OR NOT heap.{tmp_name}()"
+    key = {"unique_key": "id"} if kind in ("keyed", "merge") else {}
+    mode = "merge" if kind == "merge" else "append"
+    define(db, model, query, mode=mode, cursor_column="ts", **key)
+    if kind == "aged":
+        ageing = "SELECT weir.define_ageing($1, 'ts', 'day after 1 day', 'id, note', 'amount, n')"
+        db.run(ageing, [model])
+    if when != "first":
+        heap.insert(event(1, 10))
         run(db, model)
-    heap.insert(event(2, 2), event(3, 3))
-    assert run(db, model) == run(db, model) == ("succeeded", 1)
+    heap.insert(event(2, 5 if when == "late" else 20), event(3, 30))
+    run(db, model)
+    assert (2,) not in stored(db, model, "id")
+    db.run(f"DELETE FROM heap.{tmp_name}_lag")
+    assert run(db, model)[0] == "succeeded"
     assert run(db, model) == ("skipped", 0)
-    assert stored(db, model) == heap.rows()
+    assert stored(db, model, "id, amount") == heap.rows("id, amount")
 
 
 def test_scattered_late_rows_among_many_with_an_outlier(db, model, heap):
