@@ -427,3 +427,16 @@ def test_the_depth_of_a_masked_value(db, variant, tmp_name):
     db.run("SELECT weir.classify($1, 'v.a', 'user_id')", [tmp_name])
     assert re.fullmatch(r'{"a": \[{30}"[0-9a-f]{32}"\]{30}}', masked(30))
     assert masked(31) == '{"a": ' + "[" * 31 + "null" + "]" * 31 + "}"
+
+
+def test_a_join_does_not_copy_a_text_for_each_row_that_shares_it(db, table, tmp_name):
+    count, lengths = 300_000, (2000, 2001)
+    texts = pa.array(["x" * length for length in lengths])
+    shared = pa.DictionaryArray.from_arrays([n % 2 for n in range(count)], texts)
+    table = table(column(2, "s", "string"))
+    table.commit(table.data(pa.table({"id": range(count), "s": shared}), metrics=False))
+    query = f"""SELECT sum(octet_length(a.s) * octet_length(b.s) + (a.s < b.s)::int)
+        FROM {tmp_name} a JOIN {tmp_name} b USING (id)"""
+    with db.session() as session:
+        assert session.value(query) == count // 2 * sum(length**2 for length in lengths)
+        assert peak_megabytes(session) < 300

@@ -54,11 +54,13 @@ pub fn compact(array: ArrayRef) -> ArrayRef {
     }
 }
 
-/// For an array that rows are often taken from, since each result holds all its buffers.
+/// For an array that rows are often taken from, since each result holds all its buffers. Rows that
+/// share a string would each get a copy of it, so an array that would grow much stays as it is.
 pub fn in_few_buffers(array: ArrayRef) -> ArrayRef {
     const FEW: usize = 32;
+    let stays_small = |texts: &StringViewArray| texts.total_buffer_bytes_used() <= 2 * bytes(texts);
     match array.as_string_view_opt() {
-        Some(texts) if texts.data_buffers().len() > FEW => Arc::new(texts.gc()),
+        Some(texts) if texts.data_buffers().len() > FEW && stays_small(texts) => Arc::new(texts.gc()),
         _ => array,
     }
 }
