@@ -26,6 +26,7 @@ ALL: list[Suite] = [
     queries.cold,
     queries.distant,
     queries.tpcds,
+    queries.everyday,
     queries.logs,
     queries.lookup,
     queries.files,

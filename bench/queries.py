@@ -1,5 +1,9 @@
 """Suites that race queries against a peer."""
 
+import re
+from dataclasses import replace
+from pathlib import Path
+
 from bench import contenders, latency, workloads
 from bench.dataset import Dataset
 from bench.measure import Contender, Fetch, Rows, Target, race, verdict
@@ -27,6 +31,13 @@ def tpch(run: Run) -> None:
         local = contenders.duckdb("DuckDB, local Parquet", dataset.duckdb_on_parquet())
         target = Target("DuckDB", mean=2, sum=2, worst=1)
         run.race(dataset, [*_beside_duckdb(dataset, session), local], target)
+
+
+def everyday(run: Run) -> None:
+    """Functions, windows and joins that TPC-H's queries lack, on its tables"""
+    text = Path(__file__).with_name("everyday.sql").read_text()
+    queries = dict(re.findall(r"-- (\S+)\n(.*?);", text, re.S))
+    _warm(run, replace(workloads.TPCH, queries=lambda: queries), Target("DuckDB", mean=2, sum=2))
 
 
 def uncached(run: Run) -> None:
