@@ -298,10 +298,11 @@ def test_a_page_that_expands_past_its_declared_size(db, table, tmp_name, name):
 
 @pytest.mark.parametrize("codec", [5, 7])
 def test_a_bare_lz4_block_passes_under_either_name(table, ask, codec):
-    page = LEVELS + struct.pack("<I", 2) + b"hi"
+    frame_mark = b"\x04\x22\x4d\x18"
+    page = LEVELS + struct.pack("<I", 4) + frame_mark
     content = pa.compress(page, "lz4_raw", asbytes=True)
     with_page(table(column(2, "b", "binary")), codec, content, len(page))
-    assert ask("b").rows == [("\\x6869",)]
+    assert ask("b").rows == [(f"\\x{frame_mark.hex()}",)]
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use flate2::bufread::MultiGzDecoder;
-use memchr::memmem;
 use parquet::basic::Compression;
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::Result as ParquetResult;
@@ -19,7 +18,6 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use super::Window;
 use crate::iceberg::footer::vet::page_sizes;
 
-const LZ4_FRAME_MARKS: [&[u8]; 2] = [b"\x04\x22\x4d\x18", b"\x02\x21\x4c\x18"];
 const BROTLI_BUFFER_BYTES: usize = 32 << 10;
 
 /// A chunk's pages. If they come with an inflater, they are still compressed.
@@ -28,21 +26,23 @@ pub fn open(
     bytes: Bytes,
     rows: usize,
 ) -> ParquetResult<(Box<dyn PageReader>, Option<Inflater>)> {
-    let codec = chunk.compression();
-    // Parquet has no place for frames, but the library tries them among LZ4's older forms.
-    let has_frames =
-        codec == Compression::LZ4 && LZ4_FRAME_MARKS.iter().any(|mark| memmem::find(&bytes, mark).is_some());
-    let properties = Arc::new(ReaderProperties::builder().set_backward_compatible_lz4(!has_frames).build());
-    let inflater = matches!(codec, Compression::GZIP(_) | Compression::BROTLI(_))
-        .then(|| Inflater { codec, rest: bytes.clone() });
-    let as_stored = || chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build();
-    let as_stored = inflater.is_some().then(as_stored).transpose()?;
-    let window = Arc::new(Window { start: chunk.byte_range().0, bytes });
-    let chunk = as_stored.as_ref().unwrap_or(chunk);
-    Ok((
-        Box::new(SerializedPageReader::new_with_properties(window, chunk, rows, None, properties)?),
-        inflater,
-    ))
+    let window = Arc::new(Window { start: chunk.byte_range().0, bytes: bytes.clone() });
+    // Parquet has no place for LZ4's frames, but the library would try them among its older forms.
+    let properties = Arc::new(ReaderProperties::builder().set_backward_compatible_lz4(false).build());
+    let pages = |chunk: &ColumnChunkMetaData| {
+        SerializedPageReader::new_with_properties(window.clone(), chunk, rows, None, properties.clone())
+    };
+    let pages_as = |codec| pages(&chunk.clone().into_builder().set_compression(codec).build()?);
+    Ok(match chunk.compression() {
+        codec @ (Compression::GZIP(_) | Compression::BROTLI(_)) => {
+            (Box::new(pages_as(Compression::UNCOMPRESSED)?), Some(Inflater { codec, rest: bytes }))
+        }
+        // Some writers gave this name to bare blocks, without Hadoop's header.
+        Compression::LZ4 if pages(chunk)?.get_next_page().is_err() => {
+            (Box::new(pages_as(Compression::LZ4_RAW)?), None)
+        }
+        _ => (Box::new(pages(chunk)?), None),
+    })
 }
 
 pub struct Inflater {
