@@ -86,6 +86,18 @@ def test_decimals_of_each_width(db, source, a, b):
     assert_same(db, Table.of(source, name), [*ARITHMETIC, *comparisons, *lists])
 
 
+@pytest.mark.parametrize("scale", [0, 1, 2, 3, 4, 7, 18])
+def test_quotients_by_a_constant_where_their_scale_changes(db, scale):
+    divisors = ["1", "2", "-3", "100.0", "0.07", "9999", "10000", "1234.56789", "1e15", "3e-30"]
+    groups = [0, 1, 2, 3, 4, 7, 8, 100, 101, 700, 701, 1234, 1235, 9999]
+    edges = {
+        group * 10**zeros + step for group in groups for zeros in range(15) for step in (-1, 0)
+    }
+    rows = [(n, f"{edge * (-1) ** n}e-{scale}") for n, edge in enumerate(sorted(edges))]
+    db.table(f"edges{scale}", f"id int, a numeric(19, {scale})", rows, sources=["iceberg"])
+    assert_same(db, Table.of("iceberg", f"edges{scale}"), [f"t.a / {by}" for by in divisors])
+
+
 ALPHABET = "aaabbAB _%1٣é.\n\\İ\u212a"
 
 

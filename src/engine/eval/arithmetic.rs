@@ -10,7 +10,7 @@ use super::cast;
 use crate::error::{Error, Result};
 use crate::plan::Type;
 use crate::plan::allowlist::Function;
-use crate::plan::numeric::{Numeric, Small};
+use crate::plan::numeric::{Divider, Numeric, Small};
 use crate::plan::typing::decimal;
 
 trait Integer:
@@ -36,10 +36,20 @@ pub fn binary(function: &Function, args: &Args<'_>) -> Result<ArrayRef> {
             Function::Add => numerics(args, Small::add, Numeric::add),
             Function::Subtract => numerics(args, Small::sub, Numeric::sub),
             Function::Multiply => numerics(args, Small::mul, Numeric::mul),
+            Function::Divide if let Some(divider) = divider(args) => {
+                numerics(args, |dividend, _| divider.quotient(dividend), Numeric::div)
+            }
             Function::Divide => numerics(args, Small::div, Numeric::div),
             _ => numerics(args, Small::rem, Numeric::rem),
         },
     }
+}
+
+/// For decimals that are divided by a constant.
+fn divider(args: &Args<'_>) -> Option<Divider> {
+    let dividends = args.arrays[0].data_type();
+    (dividends.is_primitive() && args.rows > 1 && args.arrays[1].len() == 1).then_some(())?;
+    Divider::new(scale(dividends), args.numbers(1).small(0)?)
 }
 
 fn numerics(

@@ -1,11 +1,13 @@
 //! Rounding, and the functions of the C library.
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 
 use super::args::Args;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::Type;
 use crate::plan::allowlist::{Math, Rounding};
+use crate::plan::numeric::POWERS;
 
 pub fn round(rounding: Rounding, args: &Args<'_>) -> Result<ArrayRef> {
     if *args.ty == Type::Float8 {
@@ -15,6 +17,13 @@ pub fn round(rounding: Rounding, args: &Args<'_>) -> Result<ArrayRef> {
             Rounding::Floor => f64::floor,
             Rounding::Ceiling => f64::ceil,
         });
+    }
+    if let (DataType::Decimal64(_, from), DataType::Decimal64(_, to)) =
+        (args.arrays[0].data_type(), args.ty.arrow())
+        && let Ok(dropped) = usize::try_from(from - to)
+    {
+        let unit = POWERS[dropped];
+        return args.map(|digits: i64| rounding.divide_wide(digits.into(), unit) as i64);
     }
     let (numbers, places) = (args.numbers(0), args.values::<i32>(1));
     let quick = |row| numbers.small(row)?.round(places.at(row), rounding);

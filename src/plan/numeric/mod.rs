@@ -3,12 +3,14 @@
 //! Every operation tries `i128` first, and allocates only when the digits exceed it.
 
 mod arithmetic;
+mod divider;
 mod encoding;
 mod small;
 mod text;
 
 use std::cmp::Ordering;
 
+pub use divider::Divider;
 pub use encoding::{Builder, at, from_narrow, small_at};
 use num_bigint::BigInt;
 use num_traits::{Signed, ToPrimitive};

@@ -61,11 +61,17 @@ impl Small {
         Some(Self { digits: product(self.digits, other.digits)?, scale })
     }
 
+    /// The scale of a quotient, and the zeros that this value's digits need for it.
+    #[inline(always)]
+    pub(super) fn quotient_scale(self, divisor: Self) -> Option<(u16, u32)> {
+        let scale = self.leading().quotient_scale(divisor.leading(), self.scale.max(divisor.scale));
+        let places = i32::from(scale) + i32::from(divisor.scale) - i32::from(self.scale);
+        Some((scale, u32::try_from(places).ok().filter(|_| divisor.digits != 0)?))
+    }
+
     #[inline(always)]
     pub fn div(self, other: Self) -> Option<Self> {
-        let scale = self.leading().quotient_scale(other.leading(), self.scale.max(other.scale));
-        let places = i32::from(scale) + i32::from(other.scale) - i32::from(self.scale);
-        let places = u32::try_from(places).ok().filter(|_| other.digits != 0)?;
+        let (scale, places) = self.quotient_scale(other)?;
         let dividend = if other.digits < 0 { self.digits.checked_neg()? } else { self.digits };
         let divisor = other.digits.checked_abs()?;
         let digits = match shifted(dividend, places) {
