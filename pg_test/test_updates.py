@@ -198,3 +198,28 @@ def test_an_older_library_refuses_the_update_and_its_result(db, offer):
     label(db, "99.0.0")
     error = db.error("SELECT weir.check('local_lake')")
     assert (error.sqlstate, "restart" in error.diag.message_hint) == ("55000", True)
+
+
+def test_pg_upgrade_keeps_every_row_and_policy(db):
+    with postgres.temporary_cluster() as old, postgres.temporary_cluster() as new:
+        with Session(old.connect()) as session:
+            session.run("CREATE EXTENSION weir")
+            put_to_use(db, session)
+            session.run("CREATE TABLE live AS TABLE t; SELECT weir.govern('live')")
+            session.run("SELECT weir.create_views('public')")
+            session.run("CALL weir.run('mart.m')")
+            before, columns = stored_rows(session)
+        old.stop()
+        new.stop()
+        programs = old.prefix / "bin"
+        new.run("pg_upgrade", "--no-sync", "-b", programs, "-d", old.data, "-D", new.data)
+        new.start()
+        with Session(new.connect()) as session:
+            assert stored_rows(session, columns)[0] == before
+            assert session.rows("TABLE t") == session.rows("TABLE public_views.t") == GOVERNED_ROWS
+            assert session.column("SELECT state FROM weir.schedules") == [
+                "paused after a restore or copy"
+            ]
+            session.run("CALL weir.run('mart.m')")
+            session.run("ALTER FOREIGN TABLE t ADD COLUMN added text")
+            assert session.error("SELECT added FROM t").sqlstate == "42501"
