@@ -255,10 +255,11 @@ def test_a_known_table_is_checked_for_every_statement(db, proxy, tables):
     check, _ = [sql for sql in proxy.statements if not sql.startswith("KILL")]
     assert "system.columns" not in check
     db.clickhouse("ALTER TABLE t MODIFY COLUMN id Nullable(String)")
-    assert db.error(f"SELECT * FROM {tables}").sqlstate == "42804"
+    assert db.error(f"SELECT * FROM {tables}").sqlstate == "42501"
+    assert db.rows(f"SELECT k FROM {tables}")
     db.clickhouse("CREATE TABLE twin AS t")
     db.clickhouse("EXCHANGE TABLES t AND twin")
-    assert db.error(f"SELECT * FROM {tables}").sqlstate == "42501"
+    assert db.error(f"SELECT k FROM {tables}").sqlstate == "42501"
 
 
 def test_a_read_only_login(db):
