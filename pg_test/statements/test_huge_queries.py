@@ -63,3 +63,10 @@ def test_huge_query(sample, source, name):
         actual = sample.answer(QUERIES[name])
     if actual.sqlstate != TOO_COMPLEX:
         assert not difference(expected, actual, ordered=False)
+
+
+def test_clickhouse_does_not_stop_to_compile_a_statement_that_it_has_seen_before(sample):
+    with sample.trial({"search_path": "clickhouse", "statement_timeout": "30s"}):
+        answers = [sample.answer(QUERIES["doubling columns"]) for _ in range(5)]
+    expected = sample.heap_answer(QUERIES["doubling columns"])
+    assert not any(difference(expected, answer, ordered=False) for answer in answers)

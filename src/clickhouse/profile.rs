@@ -73,6 +73,11 @@ impl Profile {
 
         // ClickHouse does not tell a query what these two are.
         let mut settings = vec!["limit = 0".to_owned(), "offset = 0".to_owned()];
+        if readonly != "1" {
+            // It compiles what it has seen three times, which for a large statement takes minutes,
+            // cannot be killed, and holds up other queries.
+            settings.push("compile_expressions = 0".to_owned());
+        }
         if readonly != "1" && release >= OLDEST_TO_REORDER {
             // It estimates subqueries poorly, and then builds hash tables of the largest tables.
             settings.push("query_plan_optimize_join_order_limit = 0".to_owned());
