@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use super::kernel::{self, Kernel, Rows};
 use super::logic::{self, Test};
-use super::memo::{self, Candidates, Choice};
+use super::memo::{Candidates, Choice};
 use super::{Output, Program};
 use crate::engine::Context;
 use crate::error::{Error, Result, SqlState};
@@ -53,12 +53,8 @@ struct Compiler<'a> {
     memos_left: usize,
 }
 
-pub fn program(exprs: &[Expr], input: &[Column], context: &Context) -> Result<Program> {
-    with_memos(exprs, input, context, memo::MOST_COLUMNS)
-}
-
 /// `memo_columns` is the most columns that one of its memos may have.
-fn with_memos(exprs: &[Expr], input: &[Column], context: &Context, memo_columns: usize) -> Result<Program> {
+pub fn program(exprs: &[Expr], input: &[Column], context: &Context, memo_columns: usize) -> Result<Program> {
     let mut compiler = Compiler {
         input,
         context,
@@ -129,7 +125,7 @@ impl<'a> Compiler<'a> {
         let Choice { columns, .. } = &choice;
         let args = columns.iter().map(|column| self.column(column.id)).collect::<Result<_>>()?;
         // Where these columns together do not repeat, fewer of them still may.
-        let program = with_memos(std::slice::from_ref(expr), columns, self.context, columns.len() - 1)?;
+        let program = program(std::slice::from_ref(expr), columns, self.context, columns.len() - 1)?;
         Ok(Some(self.step(Identity::Memo(expr), choice.kernel(program), args, expr.ty.clone())))
     }
 

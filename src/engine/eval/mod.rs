@@ -63,7 +63,7 @@ impl fmt::Debug for Program {
 impl Program {
     /// `input` gives the order of the arrays that the program will be run on.
     pub fn new(exprs: &[Expr], input: &[Column], context: &Context) -> Result<Self> {
-        compile::program(exprs, input, context)
+        compile::program(exprs, input, context, memo::MOST_COLUMNS)
     }
 
     /// One array of `rows` values for each expression. Inputs and outputs are in `Type::arrow` form.

@@ -51,10 +51,13 @@ pub struct Preparer {
     is_wanted: AtomicBool,
 }
 
+fn for_any_thread(columns: &[Datums]) -> Option<Vec<Datums>> {
+    columns.iter().map(Datums::for_any_thread).collect()
+}
+
 impl Preparer {
     pub fn new(columns: &[Datums]) -> Arc<Self> {
-        let columns = columns.iter().map(Datums::for_any_thread).collect();
-        Arc::new(Self { columns, is_wanted: AtomicBool::new(false) })
+        Arc::new(Self { columns: for_any_thread(columns), is_wanted: AtomicBool::new(false) })
     }
 
     /// Call once it is clear that the result is read by rows.
@@ -65,18 +68,12 @@ impl Preparer {
     pub fn prepare(&self, batch: RecordBatch) -> Result<Prepared> {
         let rows = batch.num_rows();
         let bytes = |array| rows * size_of::<Datum>() + copied_bytes(array, 0..rows);
-        let is_due = || {
-            self.is_wanted.load(Relaxed)
-                && batch.columns().iter().map(bytes).sum::<usize>() <= CONVERTED_BYTES
+        let is_due = self.is_wanted.load(Relaxed)
+            && batch.columns().iter().map(bytes).sum::<usize>() <= CONVERTED_BYTES;
+        let Some(mut datums) = self.columns.as_deref().filter(|_| is_due).and_then(for_any_thread) else {
+            return Ok((batch, None));
         };
-        let blank = self.columns.as_ref().filter(|_| is_due());
-        let mut datums: Option<Vec<_>> =
-            blank.and_then(|blank| blank.iter().map(Datums::for_any_thread).collect());
-        datums
-            .iter_mut()
-            .flatten()
-            .zip(batch.columns())
-            .try_for_each(|(datums, array)| datums.fill(array))?;
-        Ok((batch, datums))
+        datums.iter_mut().zip(batch.columns()).try_for_each(|(datums, array)| datums.fill(array))?;
+        Ok((batch, Some(datums)))
     }
 }

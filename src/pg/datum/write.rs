@@ -1,7 +1,5 @@
 //! From arrays to datums, a column at a time.
 
-use std::ops::Range;
-
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::*;
@@ -11,13 +9,10 @@ use super::{EPOCH_DAYS, EPOCH_MICROS, ROW_ID_BYTES, numeric};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::tree::SqlType;
 use crate::pg::{catalog, types};
-use crate::plan::calendar::DAY_MICROS;
+use crate::plan::calendar::{DATES, DAY_MICROS, TIMESTAMPS};
 use crate::plan::numeric::Numeric;
 use crate::plan::{OUTSIZED_VARIANT, Type, VARIANT_LIMITS};
 
-/// Postgres's finite dates and timestamps, counted from 1970.
-const DATES: Range<i32> = -2_440_588..2_145_042_906;
-const FIRST_TIMESTAMP: i64 = -210_866_803_200_000_000;
 const LONGEST_VARLENA: usize = (1 << 30) - 5;
 
 /// Why Postgres cannot hold a value that a source has.
@@ -155,13 +150,13 @@ impl Datums {
             }),
             Type::Date => self.by_value::<Date32Type>(array, |days| match days {
                 i32::MIN | i32::MAX => Some(days as usize),
-                _ => DATES.contains(&days).then(|| (days - EPOCH_DAYS) as usize),
+                _ => DATES.contains(&days.into()).then(|| (days - EPOCH_DAYS) as usize),
             }),
             Type::Timestamp | Type::Timestamptz => {
                 self.by_value::<TimestampMicrosecondType>(array, |micros| match micros {
                     i64::MIN | i64::MAX => Some(micros as usize),
                     crate::iceberg::TOO_LATE_MICROS => None,
-                    _ => (micros >= FIRST_TIMESTAMP).then(|| (micros - EPOCH_MICROS) as usize),
+                    _ => (micros >= TIMESTAMPS.start).then(|| (micros - EPOCH_MICROS) as usize),
                 })
             }
             Type::Decimal { precision, scale } if precision <= Type::NARROW_DIGITS => {
