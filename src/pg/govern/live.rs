@@ -128,7 +128,8 @@ fn ask<T>(table: Oid, question: impl FnOnce(&Store, &Decision) -> Result<T>) -> 
 /// Refuses a role that may see no rows.
 fn hides_rows(store: &Store, decision: &Decision) -> Result<bool> {
     let scopes = decision.scopes(|class| store.row_holders(class))?;
-    Ok(!decision.row_policies(relation::some_role_names)?.is_empty() || !scopes.is_empty())
+    let policies = decision.row_policies(relation::some_role_names)?;
+    Ok(!scopes.is_empty() || !policies.is_empty() && policies.iter().all(|policy| policy.condition != "true"))
 }
 
 /// Runs before a masking view's first row. It cannot tell which columns the query uses, so it

@@ -7,7 +7,7 @@ pub mod in_run;
 mod live;
 mod reader;
 pub mod relation;
-mod restriction;
+pub mod restriction;
 mod row_policy;
 mod scanner;
 mod store;
@@ -85,6 +85,7 @@ struct Read<'a> {
 
 fn announce(reads: &[Read<'_>], joins: Vec<Join>) -> Result<()> {
     audit::reads(reads, joins)?;
+    reads.iter().filter(|read| read.hides_rows).for_each(|read| reader::note_filtered(&read.subject.table));
     let mut masked = Vec::new();
     for read in reads {
         for (name, access) in &read.columns {

@@ -3,6 +3,7 @@
 //! Both are kept in the backend's memory, which no SQL can set. A setting could be forged.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 
 use pgrx::pg_sys::{self, Oid, XactEvent};
@@ -32,6 +33,8 @@ thread_local! {
     /// The role that revealed in this transaction, and its reason.
     static REVEAL: RefCell<Option<(Oid, String)>> = const { RefCell::new(None) };
     static RESTRICTED: Cell<Option<Span>> = const { Cell::new(None) };
+    /// The tables of which this transaction has read only some rows, if it is restricted.
+    static FILTERED: RefCell<BTreeSet<String>> = const { RefCell::new(BTreeSet::new()) };
 }
 
 pub fn init() {
@@ -42,6 +45,7 @@ pub fn init() {
             XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE
         ) {
             REVEAL.take();
+            FILTERED.take();
             RESTRICTED.set(RESTRICTED.get().filter(|span| *span == Span::Session));
         }
     }
@@ -58,6 +62,18 @@ pub fn is_restricted() -> bool {
     // A parallel worker cannot know what its leader's session has called.
     // SAFETY: reads the backend's own state.
     RESTRICTED.get().is_some() || unsafe { pg_sys::ParallelWorkerNumber } >= 0
+}
+
+pub fn note_filtered(table: &str) {
+    if is_restricted() {
+        FILTERED.with_borrow_mut(|tables| tables.insert(table.to_owned()));
+    }
+}
+
+/// A notice would not do: a function can silence it, and a client may keep only the first few.
+#[pg_extern]
+fn filtered_tables() -> Vec<String> {
+    FILTERED.with_borrow(|tables| tables.iter().cloned().collect())
 }
 
 /// Whether the rows being read would outlive the transaction without anyone having asked for a
