@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 from decimal import Decimal
+from uuid import UUID
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from psycopg.rows import TupleRow
@@ -131,7 +132,7 @@ def _siphash(key: bytes, data: bytes) -> int:
 
 
 class Hash:
-    """Version 1 of the hash mask. Users store hashed ids, so its values must never change."""
+    """Version 2 of the hash mask. Users store hashed ids, so its values must not change unnoticed."""
 
     def __init__(self, db: Session) -> None:
         self.key: bytes = db.value("SELECT key FROM weir.hash_key")
@@ -139,6 +140,11 @@ class Hash:
     def text(self, value: str | bytes) -> str:
         data = value.encode() if isinstance(value, str) else value
         return f"{_siphash(self.key[:16], data):032x}"
+
+    def uuid(self, value: UUID) -> UUID:
+        digits = self.text(value.bytes)
+        variant = "89ab"[int(digits[16], 16) % 4]
+        return UUID(f"{digits[:12]}8{digits[13:16]}{variant}{digits[17:]}")
 
     def integer(self, value: int) -> int:
         negative = value < 0
@@ -156,7 +162,7 @@ class Hash:
                 halves[step % 2] ^= mixed % (1 << widths[step % 2])
             number = halves[0] << widths[1] | halves[1]
             if ends[band] <= number:
-                return ~number if negative else number
+                return number if negative else ~number
 
 
 def add_seen_copy(db: Database, name: str = "people") -> None:

@@ -51,7 +51,7 @@ def test_each_mask_on_each_type(db, source, mask):
             "s": hashed.text("ada@example.com"),
             "i": hashed.integer(7),
             "n": hashed.integer(99999),
-            "u": uuid.UUID(hashed.text(ID.bytes)),
+            "u": hashed.uuid(ID),
             "ss": [hashed.text("10.1.2.3")],
         },
     }[mask]
@@ -96,6 +96,17 @@ def test_hashed_integers_never_collide_and_join_across_types_and_sources(db):
     assert db.value(joined.format("narrow_ids")) == 5
     assert db.value(joined.format("unsigned_ids")) == 1
     assert hashed.integer(2**64 - 1) in db.column("TABLE clickhouse.unsigned_ids")
+
+
+def test_a_hash_looks_like_one(db, source):
+    ids = [n for n in EDGES if n >= 0]
+    rows = [(n, Decimal(n), uuid.uuid5(ID, str(n))) for n in ids]
+    db.table(f"ids_{source}", "id bigint, n numeric(20,0), u uuid", rows, sources=[source])
+    with db.trial():
+        with_mask(db, f"{source}.ids_{source}", "hash")
+        seen = db.rows(f"TABLE {source}.ids_{source}")
+    assert all(id_ == n < 0 for id_, n, _ in seen)
+    assert [(u.variant, u.version) for _, _, u in seen] == [(uuid.RFC_4122, 8)] * len(ids)
 
 
 def test_nested_fields_are_masked_one_by_one(db):

@@ -60,6 +60,9 @@ pub struct Declared {
 pub struct Access {
     pub origin: Option<Origin>,
     pub mask: Option<Mask>,
+    /// The mask that the column's values were under when a model stored them, whatever `mask` is.
+    /// `Hash` only if they are copies of hashes, and so join with other values under the hash.
+    pub stored: Option<MaskKind>,
     /// The classes that `mask` hides.
     pub masked: BTreeSet<String>,
     /// The classes that a grant shows although they have a mask.
@@ -129,7 +132,7 @@ impl Decision {
             mask = Some(Mask::Fields(Arc::new(Fields::new(mask, fields))));
         }
         let reveal = self.grants.reveal.clone().filter(|_| !raw.is_subset(&self.grants.automatic));
-        Ok(Access { origin: whole.origin.clone(), mask, masked, raw, reveal })
+        Ok(Access { origin: whole.origin.clone(), mask, stored: None, masked, raw, reveal })
     }
 
     /// The columns that limit the reader's rows. `holders` names the roles that hold rows of a class.

@@ -1,5 +1,7 @@
 //! The keyed hash. Its output is a stored format, since users keep and join hashed ids: any change
-//! here needs a new `version` in `weir.hash_key`.
+//! here needs a new version of the hash, and a conversion of those that models have stored.
+//!
+//! A hash looks like one, so that it cannot pass for a real id: it has the other sign, or version 8.
 
 use std::fmt;
 
@@ -43,7 +45,7 @@ impl fmt::Debug for Key {
 }
 
 impl Key {
-    /// The one algorithm so far.
+    /// Of the key's layout, as `weir.hash_key` gives it. Masking views name it too.
     pub const VERSION: i32 = 1;
 
     /// `None` unless the secret has exactly 48 bytes.
@@ -64,8 +66,12 @@ impl Key {
         String::from_utf8_lossy(&std::array::from_fn::<_, 32, _>(digit)).into_owned()
     }
 
-    /// Maps integers one to one within their band and sign. A value therefore hashes the same in
-    /// every integer type that holds it, and no two values collide. One beyond the last band gives `None`.
+    pub(super) fn uuid(&self, bytes: &[u8]) -> [u8; 16] {
+        as_version_8(self.digest(bytes).to_be_bytes())
+    }
+
+    /// Maps integers one to one within their band, onto the other sign. A value therefore hashes the same
+    /// in every integer type that holds it, and no two values collide. One beyond the last band gives `None`.
     pub(super) fn permute(&self, values: impl Iterator<Item = Option<i128>>) -> Vec<Option<i128>> {
         let cipher = Aes128Enc::new(&self.rounds.into());
         let mut results: Vec<_> = values.collect();
@@ -88,6 +94,13 @@ impl Key {
         }
         results
     }
+}
+
+/// With the version and the variant that RFC 9562 gives to a uuid of one's own making.
+pub(super) fn as_version_8(mut uuid: [u8; 16]) -> [u8; 16] {
+    uuid[6] = uuid[6] & 0x0F | 0x80;
+    uuid[8] = uuid[8] & 0x3F | 0x80;
+    uuid
 }
 
 /// An integer on its way through a Feistel network as wide as its band.
@@ -126,6 +139,6 @@ impl Lane {
         let magnitude = u128::from(self.halves[0]) << half_bits[1] | u128::from(self.halves[1]);
         (start..end)
             .contains(&magnitude)
-            .then_some(if self.negative { !magnitude } else { magnitude } as i128)
+            .then_some(if self.negative { magnitude } else { !magnitude } as i128)
     }
 }

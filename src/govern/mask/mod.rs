@@ -193,7 +193,7 @@ fn hashed(key: &Key, values: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
             Arc::new(permuted.into_iter().map(|digits| digits.map(encoded)).collect::<BinaryViewArray>())
         }
         Type::Uuid => {
-            let masked = values.as_fixed_size_binary().iter().map(|bytes| bytes.map(digest));
+            let masked = values.as_fixed_size_binary().iter().map(|bytes| Some(key.uuid(bytes?)));
             Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(masked, 16)?)
         }
         Type::Bytea => Arc::new(
