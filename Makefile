@@ -21,7 +21,7 @@ STAGE = target/stage-$(firstword $(shell { $(PG_CONFIG) --bindir --version; echo
 RELEASE_OPT := $(if $(filter file,$(origin OPT)),3,$(OPT))
 RELEASE = OPT=$(RELEASE_OPT) $(if $(wildcard $(PACKAGES)),$(PYTHON),python3) -m release
 
-.PHONY: up down env psql demo test lint pytest smoke fuzz damage soak bench build install package package-test home
+.PHONY: up down env psql demo test lint pytest smoke fuzz damage soak fixture bench build install package package-test home
 
 up down env: $(PACKAGES)
 	@$(RIG) $@
@@ -58,6 +58,9 @@ damage: up
 
 soak: up
 	@$(PYTHON) -m soak $(ARGS)
+
+fixture: up
+	@$(PYTHON) -m releases.make_fixture
 
 bench: OPT = 3
 bench: up

@@ -132,7 +132,7 @@ def _siphash(key: bytes, data: bytes) -> int:
 
 
 class Hash:
-    """Version 2 of the hash mask. Users store hashed ids, so its values must not change unnoticed."""
+    """Version 2 of the hash mask. Users store hashed ids, so its values are a stored format."""
 
     def __init__(self, db: Session) -> None:
         self.key: bytes = db.value("SELECT key FROM weir.hash_key")

@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from releases.fixture import FIXTURES, SCRIPTS, offered
 from rig import postgres, scripts
 from rig.session import Session, literal
 
 CURRENT = scripts.version()
-RELEASED = sorted((Path(__file__).parent / "releases").glob("*.sql"))
 SERIES, _, _ = CURRENT.rpartition(".")
 NEXT = f"{SERIES}.999"
 
@@ -58,15 +57,8 @@ def next_script():
 @pytest.fixture
 def offer():
     """Puts a script where Postgres finds it, for this test."""
-    files = []
-
-    def offer(versions, script):
-        files.append(postgres.instance().extensions / f"weir--{versions}.sql")
-        files[-1].write_text(script)
-
-    yield offer
-    for file in files:
-        file.unlink(missing_ok=True)
+    with ExitStack() as files:
+        yield lambda versions, script: files.enter_context(offered(versions, script))
 
 
 @contextmanager
@@ -101,7 +93,9 @@ def stored_rows(session, columns=None):
             "SELECT table_name::text, string_agg(quote_ident(column_name), ', ' ORDER BY 1)"
             " FROM information_schema.columns JOIN pg_tables"
             " ON (schemaname, tablename) = (table_schema, table_name)"
-            " WHERE table_schema = 'weir' AND table_name <> 'search_index' GROUP BY 1"
+            " WHERE table_schema = 'weir' AND table_name <> 'search_index'"
+            # An update raises the version of a stored format.
+            " AND (table_name, column_name) <> ('model_definitions', 'version') GROUP BY 1"
         )
     )
     select = "SELECT to_jsonb(r)::text FROM (SELECT {} FROM weir.{}) r"
@@ -122,11 +116,16 @@ def put_to_use(db, session):
 
 
 def label(session, version):
-    """As if that version had made these objects: today's library cannot run another's."""
+    """As if that version had made these objects."""
     session.run("UPDATE pg_extension SET extversion = $1 WHERE extname = 'weir'", [version])
 
 
-@pytest.fixture(params=[None, *RELEASED], ids=lambda file: file.stem if file else "synthetic")
+def offer_successor(offer):
+    offer(NEXT, next_script())
+    offer(f"{CURRENT}--{NEXT}", scripts.update("\n".join(CHANGES), NEXT))
+
+
+@pytest.fixture(params=[None, *SCRIPTS], ids=lambda file: file.stem if file else "synthetic")
 def update(request, offer):
     """Two versions: a release and the present, or the present and a made-up successor."""
     if file := request.param:
@@ -135,8 +134,7 @@ def update(request, offer):
         else:
             offer(file.stem, file.read_text())
             return file.stem, CURRENT
-    offer(NEXT, next_script())
-    offer(f"{CURRENT}--{NEXT}", scripts.update("\n".join(CHANGES), NEXT))
+    offer_successor(offer)
     return CURRENT, NEXT
 
 
@@ -144,19 +142,28 @@ def test_an_update_gives_what_a_fresh_installation_has(module_db, update):
     assert differences(module_db, *update) == set()
 
 
-def test_an_update_keeps_every_row(db, update):
-    old, new = update
-    with installed(db, old) as session:
-        label(session, CURRENT)
+def assert_keeps_every_row(session, new):
+    before, columns = stored_rows(session)
+    assert sum(map(bool, before.values())) >= 15
+    session.run(f"ALTER EXTENSION weir UPDATE TO '{new}'")
+    after, _ = stored_rows(session, columns)
+    lost = {table: rows - after[table] for table, rows in before.items()}
+    assert {table: rows for table, rows in lost.items() if rows} == {}
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda fixture: fixture.version)
+def test_an_update_keeps_every_row_of_a_release(fixture):
+    with fixture.cluster() as cluster:
+        fixture.install(cluster, "shop")
+        with Session(cluster.connect("shop")) as session:
+            assert_keeps_every_row(session, CURRENT)
+
+
+def test_the_next_update_keeps_every_row(db, offer):
+    offer_successor(offer)
+    with installed(db, CURRENT) as session:
         put_to_use(db, session)
-        label(session, old)
-        before, columns = stored_rows(session)
-        assert sum(map(bool, before.values())) >= 15
-        session.run(f"ALTER EXTENSION weir UPDATE TO '{new}'")
-        after, _ = stored_rows(session, columns)
-        assert {table: rows - after[table] for table, rows in before.items()} == {
-            table: Counter() for table in before
-        }
+        assert_keeps_every_row(session, NEXT)
         assert session.rows("TABLE t") == GOVERNED_ROWS
         session.run("CALL weir.run('mart.m')")
 

@@ -1,0 +1,1 @@
+"""Each release's script, and a database that it made."""
