@@ -6,7 +6,8 @@
 CREATE TABLE weir.model_definitions (
   target regclass PRIMARY KEY,
   name text NOT NULL UNIQUE,
-  version integer NOT NULL DEFAULT 1 CHECK (version = 1),
+  -- 1 until weir.stored_masks has the record of its table.
+  version integer NOT NULL DEFAULT 2 CHECK (version IN (1, 2)),
   -- The keys of weir.define_models. The mode 'age' is for a table that only has tiers.
   definition jsonb NOT NULL,
   search_path text NOT NULL,

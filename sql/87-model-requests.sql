@@ -10,6 +10,7 @@ DECLARE
   key text;
   place text;
 BEGIN
+  PERFORM weir.record_old_masks();
   CASE action
     WHEN 'define' THEN
       RETURN weir.install_models(caller, caller_path, arguments -> 'models', arguments @> '{"dry_run": true}');

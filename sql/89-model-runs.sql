@@ -246,6 +246,8 @@ DECLARE
   counting text;
   held jsonb;
   rolled bigint := 0;
+  remasked text[];
+  serial bigint := coalesce((progress ->> 'serial')::bigint, 0) + 1;
   field_count integer := jsonb_array_length(state -> 'fields');
 BEGIN
   IF state ->> 'identity' IS DISTINCT FROM model.identity THEN
@@ -280,6 +282,8 @@ BEGIN
     state := weir.table_state(b.writer::regclass);
   END IF;
   b.session := weir.opening(b.session, b.writer::regclass, model.identity, state);
+  remasked := weir.record_masks(b, state, full_refresh OR mode = 'replace');
+  full_refresh := full_refresh OR remasked <> '{}';
   counting := format('SELECT count(*) FROM %s', b.writer);
   held := weir.fetch(b, counting) #> '{0,0}';
   IF model.checked -> 'run' = progress -> 'run' THEN
@@ -307,7 +311,8 @@ BEGIN
   progress := progress - 'horizons' || CASE WHEN b.detail IS NOT NULL THEN jsonb_build_object('horizons', b.horizons) ELSE '{}' END;
   IF written IS NOT NULL OR rolled > 0 OR full_refresh OR former IS NULL THEN
     written := coalesce(written, 0);
-    progress := progress || jsonb_build_object('run', gen_random_uuid(), 'held', weir.fetch(b, counting) #> '{0,0}');
+    progress := progress || jsonb_build_object('run', gen_random_uuid(), 'serial', serial, 'held', weir.fetch(b, counting) #> '{0,0}');
+    PERFORM weir.confirm_masks(b, remasked, serial);
     PERFORM weir.store_progress(model.target, model.identity, former, progress::text);
   ELSE
     progress := progress || jsonb_build_object('held', held);
@@ -338,6 +343,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   needs jsonb := weir.upstream_models(caller, ARRAY[(weir.model_named(caller, wanted)).target]);
 BEGIN
+  PERFORM weir.record_old_masks();
   run_id := nextval('weir.run_ids');
   RETURN QUERY SELECT run_id, m.target::oid
   FROM unnest(weir.build_order(needs)) WITH ORDINALITY AS planned (name, n) JOIN weir.model_definitions m USING (name) ORDER BY n;
