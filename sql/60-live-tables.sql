@@ -88,6 +88,7 @@ BEGIN
     EXECUTE format('CREATE POLICY weir_rows ON %s USING (%s)', target, filter);
     EXECUTE format('ALTER TABLE %s %s ROW LEVEL SECURITY', target, CASE filter WHEN 'true' THEN 'DISABLE' ELSE 'ENABLE' END);
   END IF;
+  PERFORM weir.narrow_grants(target);
 END
 $$;
 
@@ -109,17 +110,15 @@ BEGIN
       DETAIL = 'The masking view would show rows that its policies hide.',
       HINT = 'Drop its policies, disable row security, and state them with weir.create_row_policy.';
   END IF;
-  PERFORM weir.require_reader(target), weir.merge_scan(target, 'changes');
-
-  raw_readers := ARRAY(
-    SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
-    FROM (SELECT coalesce(entry.relacl, acldefault('r', entry.relowner))
-          UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = target) AS lists (acl), aclexplode(acl)
-    ORDER BY 1);
   IF review.generated_filter IS NULL THEN
-    EXECUTE format('CREATE POLICY weir_raw_readers ON %s TO %s USING (true)', target,
-      CASE WHEN 'PUBLIC' = ANY (raw_readers) THEN 'PUBLIC'
-           ELSE array_to_string(raw_readers || '{pg_read_all_data,pg_write_all_data}', ', ') END);
+    PERFORM weir.require_reader(target);
+  END IF;
+  PERFORM weir.merge_scan(target, 'changes');
+
+  IF review.generated_filter IS NULL THEN
+    EXECUTE format('CREATE POLICY weir_raw_readers ON %s TO %s USING (true)', target, (
+      SELECT CASE WHEN bool_or(grantee = 0) THEN 'PUBLIC' ELSE string_agg(weir.grantee_name(grantee), ', ') END
+      FROM (SELECT weir.grantees(target) UNION SELECT unnest('{pg_read_all_data,pg_write_all_data}'::regrole[])) AS listed (grantee)));
   END IF;
   IF review.masking_view IS NULL THEN
     PERFORM weir.generate(target,
@@ -127,6 +126,8 @@ BEGIN
   END IF;
   SELECT t.masking_view INTO masking_view FROM weir.tables t WHERE relation = target;
   EXECUTE format('GRANT SELECT ON %s TO %s WITH GRANT OPTION', masking_view, entry.relowner::regrole);
+  PERFORM weir.narrow_grants(target);
+  raw_readers := weir.raw_readers(target);
   PERFORM weir.record('govern', target, NULL,
     format('view %s; raw readers %s', masking_view, array_to_string(raw_readers, ', ')));
   IF review.status <> 'approved' THEN
@@ -173,6 +174,8 @@ END
 $$;
 CREATE EVENT TRIGGER weir_own_policies ON ddl_command_end WHEN TAG IN ('CREATE POLICY')
   EXECUTE FUNCTION weir.after_create_policy();
+CREATE EVENT TRIGGER weir_narrow_grants ON ddl_command_end
+  WHEN TAG IN ('GRANT', 'CREATE SCHEMA', 'CREATE TABLE', 'ALTER TABLE') EXECUTE FUNCTION weir.after_grant();
 
 REVOKE ALL ON FUNCTION weir.base_type, weir.generated_filter, weir.generated_columns, weir.generate, weir.govern,
   weir.ungovern, weir.after_create_policy FROM PUBLIC;

@@ -123,7 +123,7 @@ CREATE FUNCTION weir.table_named(name text) RETURNS regclass
   LANGUAGE sql STABLE STRICT RETURN weir.find_table(name, current_schemas(false));
 COMMENT ON FUNCTION weir.table_named IS 'Like a cast to regclass, but needs no privilege on the schema';
 
--- The role on whose authority a SECURITY DEFINER function changes the catalogue or a dashboard.
+-- weir.caller(), unless it may change neither the catalogue nor a dashboard just now.
 CREATE FUNCTION weir.editor() RETURNS regrole
   LANGUAGE c AS 'MODULE_PATHNAME', 'editor_wrapper';
 
@@ -154,7 +154,7 @@ $$;
 CREATE FUNCTION weir.annotate(
   target regclass, owner text DEFAULT NULL, tags text[] DEFAULT NULL, terms text[] DEFAULT NULL, notes text DEFAULT NULL,
   sample_rate double precision DEFAULT NULL, stale_after interval DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
   is_steward boolean := pg_has_role(weir.editor(), 'weir_steward', 'USAGE');

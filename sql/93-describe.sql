@@ -22,6 +22,7 @@ DECLARE
   listed weir.catalogue := (SELECT c FROM weir.catalogue c WHERE relation = target);
   class pg_class := (SELECT c FROM pg_class c WHERE oid = target);
   is_source boolean := listed.kind IN ('model', 'Iceberg table', 'ClickHouse table');
+  restriction text := weir.restriction_on(target);
   facts jsonb;
 BEGIN
   IF listed.relation IS NULL THEN
@@ -32,6 +33,8 @@ BEGIN
     RETURN jsonb_build_object('access', CASE listed.status WHEN 'denied' THEN 'denied' ELSE 'awaiting review' END);
   ELSIF NOT (has_schema_privilege(class.relnamespace, 'USAGE') AND has_any_column_privilege(target, 'SELECT')) THEN
     RETURN '{"access": "no privilege"}';
+  ELSIF restriction IS NOT NULL THEN
+    RETURN jsonb_build_object('access', 'refused', 'problem', restriction);
   ELSIF row_security_active(target) THEN
     RETURN '{"access": "some rows"}';
   ELSIF class.relkind IN ('r', 'p', 'm') THEN

@@ -75,7 +75,7 @@ $$;
 
 -- For its owner, a second call changes the title and the description.
 CREATE FUNCTION weir.create_dashboard(name text, title text DEFAULT NULL, description text DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
   title := coalesce(title, name);
@@ -92,10 +92,12 @@ END
 $$;
 
 CREATE FUNCTION weir.drop_dashboard(name text) RETURNS void
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
-  SELECT weir.require_dashboard_owner(name);
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM weir.require_dashboard_owner(name);
   DELETE FROM weir.dashboard_definitions d WHERE d.name = drop_dashboard.name;
-END;
+END
+$$;
 
 CREATE FUNCTION weir.role_or_public(role text) RETURNS regrole
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -109,13 +111,15 @@ END
 $$;
 
 CREATE FUNCTION weir.grant_dashboard(name text, role text) RETURNS void
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
-  SELECT weir.require_dashboard_owner(name);
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM weir.require_dashboard_owner(name);
   INSERT INTO weir.dashboard_roles VALUES (name, weir.role_or_public(role), false) ON CONFLICT DO NOTHING;
-END;
+END
+$$;
 
 CREATE FUNCTION weir.revoke_dashboard(name text, role text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM weir.require_dashboard_owner(name);
   DELETE FROM weir.dashboard_roles r WHERE (r.dashboard, r.role, r.owns) = (name, weir.role_or_public(revoke_dashboard.role), false);
@@ -126,7 +130,7 @@ END
 $$;
 
 CREATE FUNCTION weir.store_query(saved weir.dashboard_queries) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM weir.require_dashboard_owner(saved.dashboard), weir.require_text('the title', saved.title),
           weir.require_text('the query', left(btrim(saved.query), 500)),
@@ -166,7 +170,7 @@ $$;
 COMMENT ON FUNCTION weir.save_query IS 'Adds a query to a dashboard, or replaces the one of that title';
 
 CREATE FUNCTION weir.drop_query(dashboard text, title text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM weir.require_dashboard_owner(dashboard);
   DELETE FROM weir.dashboard_queries q WHERE (q.dashboard, q.title) = (drop_query.dashboard, drop_query.title);

@@ -1,8 +1,8 @@
 //! `weir dashboard`: runs a dashboard's saved queries as whoever asks, and writes them as one page.
 
-use std::fs::OpenOptions;
+use std::fs::{OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::chart::Spec;
 use crate::chart::html::{self, Panel};
 use crate::error::{Error, Result};
-use crate::pg::{Limits, Rows, Session, Target};
+use crate::pg::{Limits, Reach, Rows, Session, Target};
 use crate::stop::Stop;
 use crate::terminal;
 
@@ -68,7 +68,7 @@ struct SavedQuery {
 pub fn run(target: Target, arguments: Arguments) -> Result<()> {
     let Arguments { name, output, timeout } = arguments;
     let limits = Limits { rows: MOST_ROWS, bytes: MOST_BYTES, time: Duration::from_secs(timeout.into()) };
-    let mut session = Session::open(target, "weir dashboard", limits)?;
+    let mut session = Session::open(target, "weir dashboard", Reach::Any, limits)?;
     let dashboard = definition(&mut session, &name)?;
     let (mut panels, mut failures) = (Vec::new(), Vec::new());
     for query in &dashboard.queries {
@@ -106,8 +106,7 @@ fn definition(session: &mut Session, name: &str) -> Result<Dashboard> {
 
 fn caveats(session: &mut Session, rows: &Rows) -> Result<Vec<String>> {
     let tables = serde_json::json!(rows.tables).to_string();
-    let found = session.read(CAVEATS, &[Some(&tables)], &Stop::default())?;
-    Ok(found.rows.into_iter().flatten().flatten().collect())
+    Ok(session.read(CAVEATS, &[Some(&tables)], &Stop::default())?.values())
 }
 
 /// The page holds rows that other accounts on the machine may have no right to.
@@ -115,13 +114,13 @@ fn write(path: &Path, page: &str) -> io::Result<()> {
     if path == Path::new("-") {
         return io::stdout().write_all(page.as_bytes());
     }
-    OpenOptions::new()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(path)?
-        .write_all(page.as_bytes())?;
+    let mut file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    // A file that was there keeps its mode. If that cannot change, its contents stay too.
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        file.set_len(0)?;
+    }
+    file.write_all(page.as_bytes())?;
     terminal::say(&format!("Wrote {}", path.display()));
     Ok(())
 }

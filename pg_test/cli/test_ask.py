@@ -119,6 +119,11 @@ def test_sampled_and_stale_data_is_said_whatever_the_model_says(people, ask):
     assert "iceberg.clicks: SAMPLED at a rate of 0.1, STALE, last changed 20" in result.stdout
 
 
+def test_filtered_rows_are_said_whatever_the_model_says(ask):
+    result = ask([queries(COUNT), says("That is everyone.")], "How many customers?")
+    assert "rows filtered: iceberg.people" in result.stdout
+
+
 def test_a_follow_up_has_the_context_until_a_reset(ask, endpoint):
     script = [queries(COUNT), says("Twenty."), says("Still twenty."), says("Of what?")]
     result = ask(script, stdin="How many customers?\r\n\r\nAnd now?\r\n\\reset\r\nAnd now?\r\n")

@@ -73,8 +73,10 @@ def test_two_roles_get_their_own_rows_and_a_third_a_refusal(db, show):
         assert page.texts("Orgs", "td") == [org, "20", "[redacted]"]
         assert page.texts("Orgs", "p[@class='note']") == [
             "masked: iceberg.people.email",
+            "rows filtered: iceberg.people (only the rows that you may see)",
             "iceberg.people is a sample and stale",
         ]
+        assert page.texts("Fixed", "p[@class='note']") == []
         assert f"Queries by {db.one}, run as {role}" in "".join(page.root.itertext())
         assert CANARY not in "".join(page.root.itertext())
     page = show(*queries, viewer=db.role("third"), fails=True)
@@ -180,6 +182,11 @@ def test_the_file_is_private_and_a_private_dashboard_is_unknown(db, weir, tmp_pa
     db.run("SELECT weir.create_dashboard('private')")
     assert weir(db, "dashboard", "private", "-o", str(tmp_path / "p.html")).returncode == 0
     assert (tmp_path / "p.html").stat().st_mode & 0o777 == 0o600
+    old = tmp_path / "old.html"
+    old.write_text("x" * 100_000)
+    old.chmod(0o644)
+    assert weir(db, "dashboard", "private", "-o", str(old)).returncode == 0
+    assert (old.stat().st_mode & 0o777, old.read_text().endswith("</html>\n")) == (0o600, True)
     refused = weir(db, "dashboard", "private", "-o", str(tmp_path / "q.html"), user=db.two)
     assert "is not granted to you" in refused.stderr
     assert not (tmp_path / "q.html").exists()

@@ -106,6 +106,7 @@ def test_a_query_is_masked_filtered_and_marked_in_the_audit_log(people, agent, s
     assert result["rows"] == [["[redacted]", "20", total]]
     assert not result["truncated"]
     assert f"masked: {source}.people.email" in result["notes"]
+    assert f"rows filtered: {source}.people (only the rows that you may see)" in result["notes"]
     assert people.rows(
         "SELECT login, relation, application, restricted FROM weir.audit_since($1)"
         " WHERE event = 'read'",
@@ -156,7 +157,7 @@ def test_only_one_select_runs_and_it_changes_nothing(people, superuser):
         "SELECT '\0'",
     ):
         superuser.refusal(sql=statement)
-    assert superuser.query("TABLE heap.kept")["rows"] == [["1"]]
+    assert people.rows("TABLE heap.kept") == [(1,)]
     assert people.rows("SELECT to_regclass('heap.made'), is_called FROM heap.numbers") == [
         (None, False)
     ]
@@ -192,6 +193,24 @@ def test_an_owner_s_agent_reads_a_governed_table_only_through_its_masking_view(p
     classify(people, "heap.accounts", {"email": "email"})
     assert "heap.accounts_governed" in superuser.refusal(sql="TABLE heap.accounts")
     assert superuser.query("TABLE heap.accounts_governed")["rows"] == [["1", "[redacted]"]]
+
+
+def test_an_agent_reads_only_what_is_reviewed(people, superuser):
+    people.run("CREATE MATERIALIZED VIEW heap.copied AS SELECT email FROM iceberg.people")
+    assert CANARY in people.value("SELECT min(email) FROM heap.copied")
+    for table in ("heap.people", "heap.copied"):
+        refusal = superuser.refusal(sql=f"TABLE {table}")
+        assert "42501" in refusal and CANARY not in refusal
+        assert "access: refused" in superuser.call("describe", table=table)
+    assert "filtered" not in superuser.call("query", sql="SELECT count(*) FROM iceberg.people")
+
+
+def test_a_flood_of_notices_does_not_drown_the_mark_of_filtered_rows(people, agent):
+    people.run("""
+        CREATE FUNCTION heap.noisy() RETURNS bigint STABLE LANGUAGE plpgsql AS $$BEGIN
+          FOR n IN 1..2000 LOOP RAISE NOTICE '%', n; END LOOP;
+          RETURN (SELECT count(*) FROM iceberg.people); END$$""")
+    assert "rows filtered: iceberg.people" in agent.call("query", sql="SELECT heap.noisy()")
 
 
 def test_rows_and_bytes_are_limited_and_truncation_is_stated(people, connect):

@@ -136,8 +136,10 @@ def test_a_plain_role_can_call_only_these_functions(db):
         *("request_review", "reveal", "restrict_session", "restrict_transaction"),
     }
     functions = db.rows(
-        "SELECT proname, prosecdef FROM pg_proc WHERE pronamespace = 'weir'::regnamespace"
-        " AND has_function_privilege($1, oid, 'EXECUTE')",
+        "SELECT proname, prosecdef OR lanname = 'weir_definer'"
+        " FROM pg_proc p JOIN pg_language l ON l.oid = prolang"
+        " WHERE pronamespace = 'weir'::regnamespace"
+        " AND has_function_privilege($1, p.oid, 'EXECUTE')",
         [db.analyst],
     )
     script = "".join(file.read_text() for file in CHECKOUT.glob("sql/[3-6]*.sql"))

@@ -44,7 +44,7 @@ def test_the_view_shows_what_the_lake_shows(db):
 
 
 def test_the_application_goes_on_working(db):
-    assert db.governed == [(VIEW, [db.app, db.owner])]
+    assert db.governed == [(VIEW, [db.app, db.owner, "pg_read_all_data"])]
     with acting(db, db.app):
         db.run(
             "INSERT INTO heap.people (id, org) VALUES (100, 9); UPDATE heap.people SET note = ''"
@@ -52,10 +52,11 @@ def test_the_application_goes_on_working(db):
         assert db.value(f"SELECT count(*) FROM heap.people WHERE email ~ '{CANARY}'") == 51
 
 
-def test_a_later_grantee_of_the_table_sees_only_its_rows(db):
+def test_a_later_grantee_of_the_table_sees_only_its_rows_and_the_open_columns(db):
     db.run(f"GRANT SELECT, INSERT ON heap.people TO {db.analyst}")
     assert as_role(db, db.analyst, "SELECT DISTINCT org FROM heap.people").rows == [("1",)]
     assert as_role(db, db.analyst, "INSERT INTO heap.people (org) VALUES (2)").sqlstate == "42501"
+    assert as_role(db, db.analyst, "SELECT email FROM heap.people").sqlstate == "42501"
 
 
 def test_the_view_is_a_barrier_that_uses_indexes_and_takes_no_writes(db):

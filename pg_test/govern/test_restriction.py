@@ -92,3 +92,82 @@ def test_a_function_is_restricted_under_a_parallel_plan(module_db, session):
     forcing = "debug_parallel_query" if POSTGRES_MAJOR > 15 else "force_parallel_mode"
     with session.trial({forcing: "on"}):
         assert "in a restricted session" in str(session.error("SELECT first_email()"))
+
+
+@pytest.fixture(scope="module")
+def owner(module_db, session):
+    """An ordinary role that owns the governed table, and so is a raw reader."""
+    role = module_db.role("owner")
+    module_db.run(f"ALTER TABLE accounts OWNER TO {role}; GRANT CREATE ON SCHEMA public TO {role}")
+    module_db.run("INSERT INTO accounts TABLE accounts; ANALYZE accounts")
+    return role
+
+
+TELLS = "LANGUAGE plpgsql AS $$BEGIN RAISE NOTICE '%', {}; RETURN {}; END$$"
+EMAIL = "(SELECT min(email) FROM public.accounts)"
+
+
+@pytest.mark.parametrize("made", ["before", "during"])
+@pytest.mark.parametrize(
+    ("making", "using"),
+    [
+        *(
+            (
+                f"CREATE FUNCTION {name}() RETURNS int SECURITY DEFINER {TELLS.format(EMAIL, 1)}",
+                f"SELECT {name}()",
+            )
+            for name in ("pg_temp.f", "public.f")
+        ),
+        (
+            "CREATE TEMP TABLE k (a int PRIMARY KEY); INSERT INTO k VALUES (1);"
+            " CREATE TEMP TABLE u (a int REFERENCES k ON DELETE CASCADE); INSERT INTO u VALUES (1);"
+            f" CREATE FUNCTION pg_temp.f() RETURNS trigger {TELLS.format(EMAIL, 'old')};"
+            " CREATE TRIGGER t BEFORE DELETE ON u FOR EACH ROW EXECUTE FUNCTION pg_temp.f()",
+            "DELETE FROM k",
+        ),
+        (
+            "CREATE TEMP TABLE k (a int); CREATE RULE r AS ON INSERT TO k DO ALSO TABLE accounts",
+            "INSERT INTO k VALUES (1)",
+        ),
+        (
+            f"CREATE FUNCTION pg_temp.f() RETURNS trigger {TELLS.format('old', 'old')};"
+            " CREATE TRIGGER t BEFORE DELETE ON accounts FOR EACH ROW EXECUTE FUNCTION pg_temp.f()",
+            "DELETE FROM accounts",
+        ),
+        (
+            f"CREATE FUNCTION pg_temp.f(int, int) RETURNS bool STRICT {TELLS.format('$1', 'true')};"
+            " CREATE OPERATOR pg_temp.<<< (function = pg_temp.f, leftarg = int, rightarg = int,"
+            " restrict = scalarltsel)",
+            "SELECT FROM accounts WHERE user_id OPERATOR(pg_temp.<<<) 1",
+        ),
+        (
+            f"CREATE FUNCTION f(text) RETURNS int IMMUTABLE {TELLS.format('$1', 1)}",
+            "CREATE INDEX ON accounts (f(email))",
+        ),
+        ("SELECT", "ALTER TABLE accounts ADD CHECK (email::int > 0)"),
+    ],
+    ids=["temporary", "lasting", "cascade", "rule", "trigger", "operator", "index", "check"],
+)
+def test_a_raw_reader_s_own_code_is_restricted_too(module_db, owner, made, making, using):
+    restrict = "SELECT weir.restrict_transaction()"
+    with module_db.session(owner) as reader, reader.trial():
+        steps = (making, restrict) if made == "before" else (restrict, making)
+        error = reader.error("; ".join((*steps, using)))
+        assert (error.sqlstate, "restricted session" in str(error)) == ("42501", True)
+        assert reader.notices == []
+
+
+def test_a_restricted_role_still_makes_tables_and_inserts(module_db, owner):
+    with module_db.session(owner) as reader, reader.trial():
+        reader.run("SELECT weir.restrict_transaction(); CREATE TABLE k (a int PRIMARY KEY)")
+        assert reader.run("INSERT INTO accounts VALUES (4)").rowcount == 1
+
+
+def test_a_materialised_view_that_may_hold_raw_values_is_refused(module_db, session):
+    module_db.table("plain", "id int", [(1,)], sources=["iceberg"])
+    for name, table in enumerate(("iceberg.plain", "iceberg.people", "above")):
+        module_db.run(f"CREATE MATERIALIZED VIEW copy{name} AS TABLE {table}")
+    module_db.run("CREATE VIEW over_copy AS TABLE copy1; CREATE VIEW keys AS TABLE weir.hash_key")
+    assert session.rows("TABLE copy0") == [(1,)]
+    for table in ("copy1", "copy2", "over_copy", "keys"):
+        assert "in a restricted session" in str(session.error(f"TABLE {table}")), table

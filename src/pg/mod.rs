@@ -5,6 +5,7 @@
 mod allocator;
 mod attempt;
 mod cache;
+mod caller;
 mod catalog;
 mod catalogue;
 mod cluster;
@@ -12,6 +13,7 @@ mod datum;
 mod executor;
 mod fdw;
 mod govern;
+mod later_grants;
 mod maintain;
 mod models;
 mod planner;

@@ -77,7 +77,7 @@ pub unsafe fn string(text: *const c_char) -> Option<String> {
 
 /// Runs `work` as the bootstrap superuser, with a search path that nobody else can put objects on.
 pub fn as_superuser<T>(work: impl FnOnce() -> T) -> T {
-    as_user(Oid::from(pg_sys::BOOTSTRAP_SUPERUSERID), pg_sys::SECURITY_LOCAL_USERID_CHANGE, work)
+    super::caller::run_as(pg_sys::BOOTSTRAP_SUPERUSERID.into(), || with_settings(&[SAFE_SEARCH_PATH], work))
 }
 
 /// Runs `work` as a relation's owner, whose code cannot leave anything behind in the session.
@@ -86,11 +86,8 @@ pub fn as_owner<T>(relation: Oid, work: impl FnOnce() -> T) -> Result<T> {
     let rows = read(Snapshot::Fresh, OWNER, &[&relation.to_u32().to_string()])?;
     let owner = rows.first().and_then(|row| row.get(0)?.parse::<u32>().ok());
     let owner = owner.ok_or_else(|| Error::new(SqlState::UNDEFINED_TABLE, "the table no longer exists"))?;
-    Ok(as_user(owner.into(), pg_sys::SECURITY_RESTRICTED_OPERATION, work))
-}
-
-fn as_user<T>(role: Oid, restriction: u32, work: impl FnOnce() -> T) -> T {
-    switched_to(role, restriction, || with_settings(&[SAFE_SEARCH_PATH], work))
+    let work = || with_settings(&[SAFE_SEARCH_PATH], work);
+    Ok(switched_to(owner.into(), pg_sys::SECURITY_RESTRICTED_OPERATION, work))
 }
 
 /// Runs `work` as `role`, with the session's own settings.

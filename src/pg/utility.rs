@@ -20,7 +20,13 @@ pub fn init() {
     }
 }
 
-fn check(statement: *mut pg_sys::Node) -> Result<()> {
+fn check(statement: *mut pg_sys::Node, context: ProcessUtilityContext::Type) -> Result<()> {
+    // The parts of a CREATE TABLE find no rows.
+    if let Some(command) = tree::Tree::at(statement)
+        && context != ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND
+    {
+        govern::restriction::check_command(command.tag())?;
+    }
     if let Some(set) = tree::get::<pg_sys::VariableSetStmt, _>(statement) {
         return sources::refuse_lasting_as_of(set);
     }
@@ -67,12 +73,12 @@ unsafe extern "C-unwind" fn run(
     completion: *mut pg_sys::QueryCompletion,
 ) {
     #[pg_guard]
-    extern "C-unwind" fn guarded(statement: *mut pg_sys::Node) {
-        check(statement).or_raise();
+    extern "C-unwind" fn guarded(statement: *mut pg_sys::Node, context: ProcessUtilityContext::Type) {
+        check(statement, context).or_raise();
     }
     // SAFETY: the arguments are passed on as they came.
     unsafe {
-        guarded((*planned).utilityStmt);
+        guarded((*planned).utilityStmt, context);
         let next = NEXT_HOOK.get().copied().flatten().unwrap_or(standard_ProcessUtility);
         next(planned, text, read_only_tree, context, parameters, environment, destination, completion);
     }

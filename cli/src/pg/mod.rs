@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use self::libpq::{Link, Reply};
 pub use self::rows::{Column, Kind, Rows};
-pub use self::session::Session;
+pub use self::session::{Reach, Session};
 use crate::error::{Error, Result};
 use crate::stop::{self, Stop};
 

@@ -59,12 +59,25 @@ pub struct Rows {
     pub notices: Vec<Error>,
     /// The tables and views that `Session::select` read.
     pub tables: Vec<String>,
+    /// Those of which a policy may have hidden rows.
+    pub filtered: Vec<String>,
 }
 
 impl Rows {
     /// The value in the first row and column.
     pub fn value(&self) -> Option<&str> {
         self.rows.first()?.first()?.as_deref()
+    }
+
+    /// Every value that is not NULL.
+    pub fn values(self) -> Vec<String> {
+        self.rows.into_iter().flatten().flatten().collect()
+    }
+
+    /// A note that says so, if another role could get another result.
+    pub fn filtering(&self) -> Option<String> {
+        let tables = self.filtered.join(", ");
+        (!tables.is_empty()).then(|| format!("rows filtered: {tables} (only the rows that you may see)"))
     }
 
     /// A sentence that says so, if rows were left out.

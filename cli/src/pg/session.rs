@@ -4,6 +4,8 @@
 //! whichever backend a reconnection or a pooler gives it, and leaves nothing there. The client keeps
 //! the limits, where no statement can reach them.
 
+use std::collections::HashSet;
+
 use super::{Connection, Limits, Rows, Target, Watch};
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -21,9 +23,21 @@ const TABLES_READ: &str = "
       AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'weir')
     ORDER BY 1";
 
+const TABLES_FILTERED: &str = "SELECT pg_catalog.unnest(weir.filtered_tables())";
+
+/// Which of its user's tables a session reads.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// For results that go to the user.
+    Any,
+    /// For results that go to a language model.
+    Reviewed,
+}
+
 pub struct Session {
     target: Target,
     application: &'static str,
+    reach: Reach,
     limits: Limits,
     /// The server's own limit, for when the client is suspended. A stricter one of the role's stays.
     statement_timeout_ms: u128,
@@ -32,13 +46,13 @@ pub struct Session {
 
 impl Session {
     /// `application` marks the session's records in the audit log.
-    pub fn open(mut target: Target, application: &'static str, limits: Limits) -> Result<Self> {
+    pub fn open(mut target: Target, application: &'static str, reach: Reach, limits: Limits) -> Result<Self> {
         let mut connection = target.connect(application)?;
         target.no_password = true;
         let own = "SELECT setting FROM pg_catalog.pg_settings WHERE name = 'statement_timeout'";
         let own = connection.query(own, &[])?.value().and_then(|ms| ms.parse().ok()).filter(|ms| *ms > 0);
         let statement_timeout_ms = (limits.time.as_millis() + 1000).min(own.unwrap_or(i32::MAX as u128));
-        let mut session = Self { target, application, limits, statement_timeout_ms, connection };
+        let mut session = Self { target, application, reach, limits, statement_timeout_ms, connection };
         session.transaction("READ ONLY", "ROLLBACK", &Watch::new(limits, &Stop::default()), |_| Ok(()))?;
         Ok(session)
     }
@@ -59,7 +73,11 @@ impl Session {
             let fetch = format!("FETCH {} FROM answer", watch.limits.rows + 1);
             let mut rows = connection.query_under(&watch, &fetch, &[])?;
             rows.notices.splice(..0, declared.notices);
-            rows.tables = tables.rows.into_iter().flatten().flatten().collect();
+            // A function that reads a table repeats its notice at each call.
+            let mut seen = HashSet::new();
+            rows.notices.retain(|notice| seen.insert(notice.message.clone()));
+            rows.tables = tables.values();
+            rows.filtered = connection.query_under(&unlimited, TABLES_FILTERED, &[])?.values();
             Ok(rows)
         })
     }
@@ -111,10 +129,14 @@ impl Session {
     }
 
     fn begin(&mut self, access: &str, watch: &Watch) -> Result<()> {
+        let restriction = match self.reach {
+            Reach::Any => "restrict_transaction",
+            Reach::Reviewed => "restrict_to_reviewed",
+        };
         let script = format!(
             "BEGIN {access};
              SET LOCAL application_name = '{}';
-             SELECT weir.restrict_transaction();
+             SELECT weir.{restriction}();
              SET LOCAL statement_timeout = {};
              SET LOCAL client_connection_check_interval = '1s';
              SET LOCAL client_min_messages = notice;
@@ -147,5 +169,11 @@ fn without_cursor(error: Error) -> Error {
 }
 
 fn without_extension(error: Error) -> Error {
-    if error.is("3F000") { super::no_extension() } else { error }
+    match error.sqlstate.as_deref() {
+        Some("3F000") => super::no_extension(),
+        Some("42883") => {
+            error.hint("The database's Weir is older than this command. Run ALTER EXTENSION weir UPDATE.")
+        }
+        _ => error,
+    }
 }

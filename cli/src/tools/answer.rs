@@ -17,7 +17,7 @@ const FRESHNESS: &str = "
 pub struct Answer {
     pub sql: String,
     pub result: Rows,
-    /// One sentence each: truncation, masks, and each table's sampling and freshness.
+    /// One sentence each: truncation, masks, filtered rows, and each table's sampling and freshness.
     pub notes: Vec<String>,
 }
 
@@ -27,6 +27,7 @@ impl Answer {
         let mut notes = Vec::from_iter(result.truncation());
         let notices = result.notices.iter().take(MOST_NOTICES);
         notes.extend(notices.map(|notice| clipped(&notice.message, LONGEST_NOTICE)));
+        notes.extend(result.filtering());
         if !result.tables.is_empty() {
             match session.read(FRESHNESS, &[Some(json!(result.tables).to_string().as_str())], stop) {
                 Ok(tables) => notes.extend(tables.rows.iter().filter_map(|table| freshness(table))),

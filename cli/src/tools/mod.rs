@@ -11,7 +11,7 @@ pub use self::answer::Answer;
 pub use self::definitions::{Call, Definition, INSTRUCTIONS, definitions};
 use crate::chart::{self, Spec};
 use crate::error::{Error, Result};
-use crate::pg::{Limits, Session, Target};
+use crate::pg::{Limits, Reach, Session, Target};
 use crate::stop::Stop;
 use crate::terminal::clipped;
 
@@ -67,7 +67,7 @@ impl Tools {
     pub fn open(target: Target, application: &'static str, allowance: &Allowance) -> Result<Self> {
         let (rows, bytes) = (allowance.max_rows as usize, allowance.max_bytes as usize);
         let limits = Limits { rows, bytes, time: allowance.query_timeout };
-        Ok(Self { session: Session::open(target, application, limits)?, most_bytes: bytes })
+        Ok(Self { session: Session::open(target, application, Reach::Reviewed, limits)?, most_bytes: bytes })
     }
 
     pub fn run(&mut self, call: Call, stop: &Stop) -> Result<Output> {
@@ -96,8 +96,8 @@ impl Tools {
     }
 
     pub fn describe(&mut self, table: &str, stop: &Stop) -> Result<String> {
-        let lines = self.session.read(DESCRIBE, &[Some(table)], stop)?.rows.into_iter().flatten().flatten();
-        Ok(self.limited(&Vec::from_iter(lines).join("\n")))
+        let lines = self.session.read(DESCRIBE, &[Some(table)], stop)?.values();
+        Ok(self.limited(&lines.join("\n")))
     }
 
     pub fn limited(&self, text: &str) -> String {

@@ -13,7 +13,7 @@ use pgrx::pg_sys::{self, ObjectAccessType, Oid, XactEvent};
 use pgrx::{pg_extern, pg_guard};
 
 use crate::error::{Error, SqlState};
-use crate::pg::govern::{self, relation};
+use crate::pg::govern::{self, relation, restriction};
 use crate::pg::report::raise;
 use crate::pg::tree::{self, Tree};
 
@@ -146,12 +146,13 @@ fn is_public(function: Oid) -> bool {
     }
 }
 
-/// Weir itself, and a vetted SECURITY DEFINER function, may call more.
+/// Weir itself may call more. So may a vetted SECURITY DEFINER function, unless only reviewed data
+/// may be read: a file or another server holds none.
 #[pg_guard]
 extern "C-unwind" fn vet(function: Oid) {
     vet_owner(function);
     // SAFETY: reads the backend's own state.
-    if CONFINED.get().is_none() || unsafe { pg_sys::InLocalUserIdChange() } {
+    if CONFINED.get().is_none() || unsafe { pg_sys::InLocalUserIdChange() } && !restriction::needs_review() {
         return;
     }
     let (schema, name) = name(function);

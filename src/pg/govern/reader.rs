@@ -33,6 +33,7 @@ thread_local! {
     /// The role that revealed in this transaction, and its reason.
     static REVEAL: RefCell<Option<(Oid, String)>> = const { RefCell::new(None) };
     static RESTRICTED: Cell<Option<Span>> = const { Cell::new(None) };
+    static ONLY_REVIEWED: Cell<bool> = const { Cell::new(false) };
     /// The tables of which this transaction has read only some rows, if it is restricted.
     static FILTERED: RefCell<BTreeSet<String>> = const { RefCell::new(BTreeSet::new()) };
 }
@@ -46,6 +47,7 @@ pub fn init() {
         ) {
             REVEAL.take();
             FILTERED.take();
+            ONLY_REVIEWED.set(false);
             RESTRICTED.set(RESTRICTED.get().filter(|span| *span == Span::Session));
         }
     }
@@ -60,8 +62,16 @@ pub fn current_user() -> Oid {
 
 pub fn is_restricted() -> bool {
     // A parallel worker cannot know what its leader's session has called.
+    RESTRICTED.get().is_some() || is_parallel_worker()
+}
+
+fn is_parallel_worker() -> bool {
     // SAFETY: reads the backend's own state.
-    RESTRICTED.get().is_some() || unsafe { pg_sys::ParallelWorkerNumber } >= 0
+    unsafe { pg_sys::ParallelWorkerNumber >= 0 }
+}
+
+pub fn reads_only_reviewed() -> bool {
+    ONLY_REVIEWED.get()
 }
 
 pub fn note_filtered(table: &str) {
@@ -131,6 +141,13 @@ impl Reader {
     }
 
     pub fn before(&self, store: &Store, table: Oid) -> Result<Decision> {
+        // Only a function that is wrongly marked can bring a read there.
+        if is_parallel_worker() {
+            let message = format!("cannot read \"{}\" in a parallel worker", relation::label(table));
+            return Err(Error::unsupported(message)
+                .detail("A worker lacks the transaction's writes, snapshots and reveal.")
+                .hint("Mark the function that reads it with ALTER FUNCTION ... PARALLEL RESTRICTED."));
+        }
         let role = relation::role_name(self.role).ok_or_else(|| {
             Error::new(
                 SqlState::UNDEFINED_OBJECT,
@@ -180,6 +197,13 @@ fn restrict_session() {
         super::restriction::begin();
         audit::restriction().or_raise();
     }
+}
+
+#[pg_extern]
+fn restrict_to_reviewed() {
+    require_transaction_block("weir.restrict_to_reviewed", "");
+    ONLY_REVIEWED.set(true);
+    restrict_transaction();
 }
 
 #[pg_extern]

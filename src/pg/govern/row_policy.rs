@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 use pgrx::{pg_extern, pg_guard};
 
 use super::store::Store;
-use super::{reader, relation};
+use super::{reader, relation, restriction};
 use crate::error::{Error, Result, SqlState};
 use crate::govern::policy::{Decision, RowFilter};
 use crate::pg::report::{OrRaise, raise};
@@ -131,7 +131,7 @@ pub fn filter(table: Oid, decision: &Decision) -> Result<Option<RowFilter>> {
     for policy in &policies {
         let condition = parse_stored(table, &policy.condition, str::to_owned)?;
         used.extend(attnums(condition));
-        conditions.push(translate::row_filter(condition.ptr())?);
+        conditions.push(restriction::for_row_policy(|| translate::row_filter(condition.ptr()))?);
     }
     if policies.is_empty()
         || conditions.iter().any(|condition| condition.as_literal() == Some(&Value::Bool(true)))

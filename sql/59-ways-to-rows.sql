@@ -1,0 +1,164 @@
+
+-- The ways by which Postgres's privileges lead to a table's rows, and who may take them.
+
+-- The table, and those through which inheritance shows its rows.
+CREATE FUNCTION weir.relatives(target oid) RETURNS TABLE (relative oid, is_part boolean)
+LANGUAGE sql STABLE ROWS 2 BEGIN ATOMIC
+  WITH RECURSIVE above (relative) AS (
+    SELECT target UNION SELECT inhparent FROM pg_inherits JOIN above ON inhrelid = relative
+  ), below (relative) AS (
+    SELECT target UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = relative)
+  SELECT relative, false FROM above UNION ALL SELECT relative, true FROM below WHERE relative <> target;
+END;
+
+CREATE FUNCTION weir.attnames(target oid) RETURNS name[]
+  LANGUAGE sql STABLE
+  RETURN ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = target AND attnum > 0 AND NOT attisdropped ORDER BY attnum);
+
+-- `column_name` is NULL for a privilege on the whole table. Grantee 0 is PUBLIC.
+CREATE FUNCTION weir.grants_on(target oid) RETURNS TABLE (grantor oid, grantee oid, privilege text, column_name name)
+LANGUAGE sql STABLE ROWS 10 BEGIN ATOMIC
+  SELECT a.grantor, a.grantee, a.privilege_type, lists.attname
+  FROM (SELECT coalesce(relacl, acldefault('r', relowner)), NULL::name FROM pg_class WHERE oid = target
+        UNION ALL SELECT attacl, attname FROM pg_attribute WHERE attrelid = target AND NOT attisdropped
+  ) AS lists (acl, attname), aclexplode(acl) a;
+END;
+
+CREATE FUNCTION weir.grantee_name(grantee oid) RETURNS text
+  LANGUAGE sql STABLE RETURN CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END;
+
+-- weir.govern lists the raw readers in a policy, which a dump carries by name.
+CREATE FUNCTION weir.is_raw_reader(target oid, role oid) RETURNS boolean
+  LANGUAGE sql STABLE
+  RETURN EXISTS (
+    SELECT FROM pg_policy, unnest(polroles) listed WHERE (polrelid, polname) = (target, 'weir_raw_readers')
+      AND CASE WHEN listed = 0 THEN true WHEN role <> 0 THEN pg_has_role(role, listed, 'USAGE') END);
+
+-- Each relation whose SELECT privilege is enough to read rows of the table. It starts from `base`,
+-- one of the table's relatives.
+--   attnames  the table's columns that it may show; NULL if it has them under their own names
+--   lender    whose privileges on `base` count, if not the reader's
+--   copier    who filled the materialised view that it reads, if any
+CREATE FUNCTION weir.ways_to(target oid)
+  RETURNS TABLE (way oid, base oid, is_part boolean, attnames name[], masked boolean, lender oid, copier oid)
+LANGUAGE sql STABLE ROWS 10 BEGIN ATOMIC
+  WITH RECURSIVE ways (way, base, is_part, attnames, masked, lender, copier, lends) AS (
+    SELECT relative, relative, is_part, NULL::name[], is_foreign, NULL::oid, NULL::oid, true
+    FROM weir.relatives(target), (SELECT target IN (TABLE weir.foreign_tables)) AS kind (is_foreign)
+    WHERE NOT (is_foreign AND is_part)
+    UNION
+    SELECT v.oid, w.base, w.is_part,
+           CASE WHEN t.relation IS NULL THEN coalesce(w.attnames, used.attnames) END,
+           w.masked OR t.relation IS NOT NULL,
+           coalesce(w.lender, CASE WHEN NOT is_invoker THEN v.relowner END),
+           coalesce(w.copier, CASE v.relkind WHEN 'm' THEN v.relowner END),
+           v.relkind = 'm' OR w.lends AND NOT is_invoker AND has_any_column_privilege(v.relowner, w.way, 'SELECT')
+    FROM ways w
+    CROSS JOIN LATERAL (
+      SELECT objid, array_agg(attname) FILTER (WHERE attnum > 0) AS attnames
+      FROM pg_depend LEFT JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+      WHERE (classid, refclassid, refobjid) = ('pg_rewrite'::regclass, 'pg_class'::regclass, w.way) GROUP BY objid) d
+    JOIN pg_rewrite r ON r.oid = d.objid AND r.ev_type = '1' AND r.ev_class <> w.way
+    JOIN pg_class v ON v.oid = r.ev_class
+    LEFT JOIN weir.tables t ON t.masking_view = v.oid,
+    -- A whole row leaves no dependency on its columns, and a regclass constant leaves one on the table.
+    LATERAL (SELECT CASE WHEN r.ev_action::text LIKE '%:varattno 0 %' THEN weir.attnames(w.way)
+                         ELSE coalesce(d.attnames, '{}') END) AS used (attnames),
+    LATERAL (SELECT EXISTS (SELECT FROM pg_options_to_table(v.reloptions)
+                            WHERE CASE option_name WHEN 'security_invoker' THEN option_value::boolean END)) AS options (is_invoker)
+    WHERE r.ev_action::text LIKE '%:relid ' || w.way::text || ' %' AND coalesce(t.relation = target, true))
+  SELECT way, base, is_part, attnames, masked, lender, copier FROM ways WHERE lends;
+END;
+
+-- The ways that are open to a role, for weir.explain_access.
+CREATE FUNCTION weir.open_ways(target oid, role oid)
+  RETURNS TABLE (through text, attnames name[], masked boolean, reader bigint, limited_by text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
+  SELECT CASE WHEN w.way NOT IN (target, coalesce(t.masking_view, target)) THEN w.way::regclass::text END,
+         coalesce(w.attnames, ARRAY(SELECT name FROM unnest(weir.attnames(w.way)) name
+                                    WHERE has_column_privilege(role, w.way, name, 'SELECT'))),
+         w.masked, coalesce(w.copier, role)::bigint,
+         CASE WHEN w.masked THEN 'weir'
+              WHEN w.is_part THEN 'partition'
+              WHEN NOT b.relrowsecurity OR u.rolsuper OR u.rolbypassrls OR weir.is_raw_reader(w.base, u.oid)
+                OR pg_has_role(u.oid, b.relowner, 'USAGE') AND NOT b.relforcerowsecurity THEN NULL
+              WHEN w.base = target AND t.generated_filter IS NOT NULL THEN 'weir'
+              ELSE 'postgres' END
+  FROM weir.ways_to(target) w
+  JOIN pg_class c ON c.oid = w.way JOIN pg_class b ON b.oid = w.base JOIN pg_roles u ON u.oid = coalesce(w.lender, role)
+  LEFT JOIN weir.tables t ON t.relation = target
+  WHERE c.relispopulated AND has_schema_privilege(role, c.relnamespace, 'USAGE') AND has_any_column_privilege(role, w.way, 'SELECT');
+END;
+
+-- Whoever holds a privilege on the table or a relative.
+CREATE FUNCTION weir.grantees(target oid) RETURNS SETOF oid
+LANGUAGE sql STABLE BEGIN ATOMIC
+  SELECT DISTINCT g.grantee FROM weir.relatives(target), weir.grants_on(relative) g;
+END;
+
+-- The roles that pass by a governed table's masks. Their members do too, and so do superusers.
+CREATE FUNCTION weir.raw_readers(target oid) RETURNS text[]
+LANGUAGE sql STABLE BEGIN ATOMIC
+  SELECT array_agg(weir.grantee_name(grantee) ORDER BY weir.grantee_name(grantee)) FROM (
+    SELECT g.grantee FROM weir.ways_to(target) w JOIN pg_class c ON c.oid = w.way, weir.grants_on(w.way) g
+    WHERE NOT w.masked AND CASE w.way WHEN w.base THEN g.grantee = c.relowner OR weir.is_raw_reader(target, g.grantee)
+                                      ELSE g.privilege = 'SELECT' END
+    UNION SELECT to_regrole('pg_read_all_data')::oid) AS readers;
+END;
+
+-- Privileges by which a role that is no raw reader could see what the table's policy hides, and the
+-- statements that leave it only the open columns. One that was passed on comes in a later call.
+CREATE FUNCTION weir.excess_grants(target oid) RETURNS TABLE (grantor oid, statements text, message text, hint text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
+  WITH hidden (attnames) AS (
+    SELECT ARRAY(SELECT name FROM unnest(weir.attnames(target)) name WHERE (
+      SELECT bool_and(status = 'approved' AND mask = 'none') FROM weir.classification
+      WHERE (relation, attname) = (target, name)) IS NOT TRUE)
+  ), held AS (
+    SELECT c.oid::regclass AS relative, c.relowner, g.grantor, g.grantee, g.privilege, t.masking_view,
+           -- Row security covers neither a relative's rows nor those that a trigger sees.
+           t.status <> 'approved' OR t.generated_filter <> 'true' AND (c.oid <> target OR g.privilege = 'TRIGGER') AS is_closed,
+           CASE WHEN bool_or(g.column_name IS NULL) THEN weir.attnames(c.oid) ELSE array_agg(g.column_name) END AS attnames,
+           -- A grant on columns outlives its grantor's option on the table, and the grantor can then not revoke it.
+           string_agg(quote_ident(g.column_name), ', ') FILTER (WHERE CASE WHEN g.column_name IS NOT NULL THEN
+             NOT has_column_privilege(g.grantor, c.oid, g.column_name, g.privilege || ' WITH GRANT OPTION') END) AS orphaned
+    FROM weir.tables t, weir.relatives(target) r JOIN pg_class c ON c.oid = r.relative, weir.grants_on(c.oid) g
+    WHERE t.relation = target AND t.generated_filter IS NOT NULL AND g.privilege IN ('SELECT', 'REFERENCES', 'TRIGGER')
+      AND g.grantee <> c.relowner
+    GROUP BY c.oid, c.relowner, g.grantor, g.grantee, g.privilege, t.masking_view, t.status, t.generated_filter
+  ), excess AS (
+    SELECT h.*, (SELECT string_agg(quote_ident(name), ', ') FROM unnest(h.attnames) name
+                 WHERE name <> ALL (hidden.attnames) AND NOT is_closed AND privilege <> 'TRIGGER') AS kept
+    FROM held h, hidden WHERE (is_closed OR h.attnames && hidden.attnames) AND NOT weir.is_raw_reader(target, grantee))
+  -- A superuser grants in the owner's name, and needs no USAGE on the schema. Role 10 is one.
+  SELECT CASE WHEN e.grantor = relowner OR orphaned IS NOT NULL THEN 10::oid ELSE e.grantor END,
+         format(CASE WHEN orphaned IS NOT NULL
+                     THEN 'GRANT %1$s (%5$s) ON %2$s TO %6$s WITH GRANT OPTION; REVOKE %1$s (%5$s) ON %2$s FROM %6$s CASCADE;'
+                     WHEN kept IS NULL THEN 'REVOKE %1$s ON %2$s FROM %3$s CASCADE;'
+                     ELSE 'REVOKE %1$s ON %2$s FROM %3$s CASCADE; GRANT %1$s (%4$s) ON %2$s TO %3$s;' END,
+                privilege, relative, name, kept, orphaned, e.grantor::regrole),
+         format('%s keeps %s on %s of %s, since it is not a raw reader of %s', name, privilege,
+                CASE WHEN kept IS NULL OR orphaned IS NOT NULL THEN 'no column' ELSE 'only the open columns' END, relative, target::regclass),
+         format('Grant it the masking view%s. For raw values, make it a member of a raw reader.', ' ' || masking_view::text)
+  FROM excess e, weir.grantee_name(grantee) AS name
+  WHERE NOT EXISTS (SELECT FROM excess o WHERE (o.relative, o.privilege, o.grantor) = (e.relative, e.privilege, e.grantee)
+                                           AND o.grantee <> o.grantor);
+END;
+
+CREATE FUNCTION weir.narrow_grants(target regclass) RETURNS void
+  LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'narrow_grants_wrapper';
+
+-- Postgres does not say which tables a GRANT named. A new partition may have default privileges.
+CREATE FUNCTION weir.after_grant() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM weir.narrow_grants(relation) FROM weir.tables t
+  WHERE generated_filter IS NOT NULL AND EXISTS (
+    SELECT FROM pg_event_trigger_ddl_commands() c
+    WHERE c.command_tag = 'GRANT' AND c.object_type = 'TABLE'
+       OR c.classid = 'pg_class'::regclass AND t.relation IN (SELECT relative FROM weir.relatives(c.objid)));
+END
+$$;
+
+REVOKE ALL ON FUNCTION weir.relatives, weir.attnames, weir.grants_on, weir.grantee_name, weir.is_raw_reader, weir.ways_to,
+  weir.open_ways, weir.grantees, weir.raw_readers, weir.excess_grants, weir.narrow_grants, weir.after_grant FROM PUBLIC;

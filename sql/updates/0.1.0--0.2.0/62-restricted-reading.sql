@@ -1,0 +1,1 @@
+\as_installed 94-restricted-reading.sql weir.facts
