@@ -50,10 +50,6 @@ def raw_rows(db, schema="iceberg"):
             "UPDATE @ SET email = 'new' WHERE id IN (0, 3, 6)",
         ),
         (
-            f"UPDATE people SET id = 0 WHERE email LIKE '{CANARY}%'",
-            "UPDATE @ SET id = 0 WHERE false",
-        ),
-        (
             "UPDATE people p SET amount = q.n"
             " FROM (SELECT user_id, count(*) n FROM people GROUP BY 1) q"
             " WHERE q.user_id = p.user_id",
@@ -66,7 +62,6 @@ def raw_rows(db, schema="iceberg"):
         ),
         ("DELETE FROM people", "DELETE FROM @ WHERE org = 1"),
         ("DELETE FROM people WHERE note::int > 30", "DELETE FROM @ WHERE org = 1 AND id > 30"),
-        ("DELETE FROM people WHERE born IS NOT NULL", "DELETE FROM @ WHERE false"),
         (
             "INSERT INTO people (org, email) VALUES (1, 'e')",
             "INSERT INTO @ (org, email) VALUES (1, 'e')",
@@ -88,6 +83,8 @@ def test_only_visible_rows_change_and_other_columns_stay_raw(db, statement, on_h
         ("INSERT INTO clickhouse.people (id) VALUES (1)", 'must give column "org"'),
         ("UPDATE people SET org = 2 WHERE id = 3", "outside the rows"),
         ("TRUNCATE people", "only some of its rows"),
+        (f"UPDATE people SET id = 0 WHERE email LIKE '{CANARY}%'", "rows to change"),
+        ("DELETE FROM people WHERE born IS NOT NULL", "rows to change"),
         ("UPDATE people SET email = email", "masked values"),
         ("UPDATE people SET user_id = user_id + 1", "masked values"),
         ("UPDATE people SET note = upper(email)", "masked values"),

@@ -14,6 +14,7 @@ pub mod refusal;
 pub mod review;
 pub mod sample;
 pub mod scope;
+pub mod showing;
 pub mod survey;
 pub mod update;
 

@@ -37,7 +37,9 @@ tagged! {
     EventTriggerData = T_EventTriggerData, RenameStmt = T_RenameStmt, VariableSetStmt = T_VariableSetStmt,
     ExplainStmt = T_ExplainStmt, CreateTableAsStmt = T_CreateTableAsStmt, DropStmt = T_DropStmt,
     AlterObjectSchemaStmt = T_AlterObjectSchemaStmt, DiscardStmt = T_DiscardStmt,
-    AlterForeignServerStmt = T_AlterForeignServerStmt,
+    AlterForeignServerStmt = T_AlterForeignServerStmt, RawStmt = T_RawStmt, PlannedStmt = T_PlannedStmt,
+    OnConflictExpr = T_OnConflictExpr, MergeAction = T_MergeAction, WithCheckOption = T_WithCheckOption,
+    RowCompareExpr = T_RowCompareExpr, CustomScanState = T_CustomScanState,
 }
 #[cfg(not(feature = "pg15"))]
 tagged! { RTEPermissionInfo = T_RTEPermissionInfo }
@@ -96,6 +98,17 @@ impl Tree {
                 typmod: pg_sys::exprTypmod(node),
                 collation: pg_sys::exprCollation(node),
             }
+        }
+    }
+
+    /// A constant's value as text, unless it is NULL.
+    pub fn printed(self) -> Option<String> {
+        let constant = self.get::<pg_sys::Const>().filter(|constant| !constant.constisnull)?;
+        let (mut function, mut is_long) = (Oid::INVALID, false);
+        // SAFETY: the type's own output function, on a value that is not NULL.
+        unsafe {
+            pg_sys::getTypeOutputInfo(constant.consttype, &mut function, &mut is_long);
+            Some(text(pg_sys::OidOutputFunctionCall(function, constant.constvalue)))
         }
     }
 

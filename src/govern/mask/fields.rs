@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use super::Mask;
+use super::{Mask, MaskKind};
 
 /// Values nested deeper than this become null, which bounds the work and the stack.
 const MOST_LEVELS: usize = 32;
@@ -45,6 +45,23 @@ impl Fields {
             place.mask = field.mask;
         }
         root
+    }
+
+    /// The mask of what the keys lead to, or `None` if that shows as it is.
+    pub fn kind_at(&self, path: &[String]) -> Option<MaskKind> {
+        match path.split_first() {
+            Some((key, rest)) => match self.children.get(key) {
+                Some(child) => child.kind_at(rest),
+                None => (!self.keeps_unlisted).then_some(MaskKind::Null),
+            },
+            None if self.children.is_empty() => self.mask.as_ref().map(Mask::kind),
+            None if self.keeps_unlisted
+                && self.children.values().all(|child| child.kind_at(&[]).is_none()) =>
+            {
+                None
+            }
+            None => Some(MaskKind::Null),
+        }
     }
 
     /// `None` for a text that is not JSON.

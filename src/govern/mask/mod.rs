@@ -73,6 +73,17 @@ pub enum Mask {
 }
 
 impl Mask {
+    /// A document with masked fields shows nothing that could be tested as a whole.
+    pub fn kind(&self) -> MaskKind {
+        match self {
+            Self::Null | Self::Fields(_) => MaskKind::Null,
+            Self::Redact => MaskKind::Redact,
+            Self::Partial => MaskKind::Partial,
+            Self::Truncate => MaskKind::Truncate,
+            Self::Hash(_) => MaskKind::Hash,
+        }
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Null => "null",

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pgrx::pg_sys::{self, Oid, Query, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::{self, NodeTag, Oid, Query, RangeTblEntry};
 
 use crate::govern::audit::Join;
+use crate::pg::catalog;
 use crate::pg::govern::relation;
-use crate::pg::query;
-use crate::pg::tree::{self, Tree};
+use crate::pg::query::trace::{Flow, Form, Value, ValueId};
+use crate::pg::tree::Tree;
 
 /// A column of one mention of a table. Mentions sort by table, so a join has one spelling.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -18,19 +19,8 @@ struct Column {
 }
 
 pub fn joins(query: &'static Query) -> Vec<Join> {
-    let mut pairs = BTreeSet::new();
-    // Each node comes with the queries around it, outermost first.
-    let mut pending = vec![(Tree::of(query), std::rc::Rc::<[&Query]>::from([]))];
-    while let Some((node, mut around)) = pending.pop() {
-        if let Some(inner) = node.get::<Query>() {
-            around = around.iter().copied().chain([&*inner]).collect();
-        }
-        pairs.extend(equality(node, &around));
-        node.any_child(&mut |child| {
-            pending.push((child, around.clone()));
-            false
-        });
-    }
+    let flow = Flow::of(query);
+    let pairs = BTreeSet::from_iter(flow.values.iter().filter_map(|value| equality(&flow, value)));
     let mut joins = BTreeMap::new();
     for (one, other) in pairs {
         let join = joins.entry((one.mention, other.mention)).or_insert_with(|| Join {
@@ -44,12 +34,11 @@ pub fn joins(query: &'static Query) -> Vec<Join> {
     Vec::from_iter(BTreeSet::from_iter(joins.into_values()))
 }
 
-fn equality(node: Tree, around: &[&'static Query]) -> Option<(Column, Column)> {
+fn equality(flow: &Flow, value: &Value) -> Option<(Column, Column)> {
+    let (Form::Expression(node), &[one, other]) = (value.form, &value.parts[..]) else { return None };
     let call = node.get::<pg_sys::OpExpr>()?;
-    let (one, other) = (tree::nth(call.args, 0)?, tree::nth(call.args, 1)?);
-    let (other, one) = (origin(other, around.to_vec())?, origin(one, around.to_vec())?);
-    // SAFETY: a catalog lookup, which gives a string or null.
-    if std::ptr::eq(one.0, other.0) || tree::text(unsafe { pg_sys::get_opname(call.opno) }) != "=" {
+    let (one, other) = (origin(flow, one)?, origin(flow, other)?);
+    if std::ptr::eq(one.0, other.0) || catalog::operator_name(call.opno) != "=" {
         return None;
     }
     let column = |(entry, attnum): (&RangeTblEntry, i16)| Column {
@@ -62,34 +51,17 @@ fn equality(node: Tree, around: &[&'static Query]) -> Option<(Column, Column)> {
 }
 
 /// The table's column that an expression only passes on, through joins, subqueries and CTEs.
-fn origin(mut value: Tree, mut around: Vec<&'static Query>) -> Option<(&'static RangeTblEntry, i16)> {
+fn origin(flow: &Flow, mut value: ValueId) -> Option<(&'static RangeTblEntry, i16)> {
+    // SAFETY: gives a node of the same tree.
+    let is_cast = |node: Tree| unsafe { pg_sys::strip_implicit_coercions(node.ptr()) != node.ptr() };
     loop {
-        // SAFETY: gives a node of the same tree.
-        let var = Tree::at(unsafe { pg_sys::strip_implicit_coercions(value.ptr()) })?.get::<pg_sys::Var>()?;
-        around.truncate(around.len().checked_sub(var.varlevelsup as usize)?);
-        let block = *around.last()?;
-        let entry = query::entry(block, var.varno as usize)?;
-        let at = usize::try_from(var.varattno - 1).ok()?;
-        let inner: &Query = match entry.rtekind {
-            RTEKind::RTE_RELATION => return is_lasting(entry.relid).then_some((entry, var.varattno)),
-            RTEKind::RTE_JOIN => {
-                value = tree::nth(entry.joinaliasvars, at)?;
-                continue;
-            }
-            RTEKind::RTE_SUBQUERY => tree::get(entry.subquery)?,
-            RTEKind::RTE_CTE if !entry.self_reference => {
-                around.truncate(around.len().checked_sub(entry.ctelevelsup as usize)?);
-                let name = tree::text(entry.ctename);
-                let all = tree::items::<pg_sys::CommonTableExpr>(around.last()?.cteList);
-                tree::get(all.into_iter().find(|cte| tree::text(cte.ctename) == name)?.ctequery)?
-            }
+        let Value { form, parts } = &flow.values[value];
+        value = match *form {
+            Form::Column(entry, number) => return is_lasting(entry.relid).then_some((entry, number)),
+            Form::Output(_) if parts.len() == 1 => parts[0],
+            Form::Expression(node) if node.tag() == NodeTag::T_Var || is_cast(node) => *parts.first()?,
             _ => return None,
         };
-        if !inner.setOperations.is_null() {
-            return None;
-        }
-        value = query::key_definition(inner, query::value(tree::nth(inner.targetList, at)?.get()?));
-        around.push(inner);
     }
 }
 

@@ -138,13 +138,15 @@ pub fn refuse_filtered(table: &str) -> Result<()> {
         .hint("Give the owner all rows, or define the model with allow_filtered => true."))
 }
 
-pub(super) fn require_all_rows(store: &Store, decision: &Decision) -> Result<()> {
-    let is_scoped = decision.scopes(|class| store.row_holders(class)).is_ok_and(|scopes| !scopes.is_empty());
-    let policies = decision.row_policies(relation::some_role_names).unwrap_or_default();
-    if is_scoped || !policies.is_empty() && policies.iter().all(|policy| policy.condition != "true") {
-        refuse_filtered(&decision.subject.table)?;
-    }
-    Ok(())
+/// Whether a scope or a row policy may keep rows from a role that is allowed to read some.
+pub(super) fn hides_rows(decision: &Decision) -> bool {
+    let is_scoped = decision.scopes(|_| Vec::new()).is_ok_and(|scopes| !scopes.is_empty());
+    let policies = decision.row_policies(|_| Vec::new()).unwrap_or_default();
+    is_scoped || !policies.is_empty() && policies.iter().all(|policy| policy.condition != "true")
+}
+
+pub(super) fn require_all_rows(decision: &Decision) -> Result<()> {
+    if hides_rows(decision) { refuse_filtered(&decision.subject.table) } else { Ok(()) }
 }
 
 /// Refuses now what a run that reads these columns would refuse for being masked or filtered, and
@@ -154,7 +156,7 @@ pub fn foresee(table: Oid, columns: &BTreeSet<String>) -> Result<BTreeSet<String
     let decision = Reader::hypothetical(current_user()).before(&store, table)?;
     let mut masked = BTreeSet::new();
     if decision.require_approval().is_ok() {
-        require_all_rows(&store, &decision)?;
+        require_all_rows(&decision)?;
         for column in columns {
             let Ok(access) = decision.access(column, &mut || store.key()) else { continue };
             require_raw(&decision.subject, column, &access)?;

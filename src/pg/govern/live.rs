@@ -36,7 +36,7 @@ thread_local! {
 
 /// The engine's type for a column. A type that only Postgres understands goes by its text, if it
 /// is JSON, an address or a kind of string.
-fn type_of(oid: Oid) -> Type {
+pub(super) fn type_of(oid: Oid) -> Type {
     // SAFETY: a catalog lookup.
     let category = || unsafe { pg_sys::TypeCategory(oid) } as u8;
     match (types::base(oid), types::of_value(oid)) {
@@ -137,7 +137,7 @@ fn hides_rows(store: &Store, decision: &Decision) -> Result<bool> {
 #[pg_extern]
 fn admit(table: Oid) -> bool {
     ask(table, |store, decision| {
-        in_run::require_all_rows(store, decision)?;
+        in_run::require_all_rows(decision)?;
         let hides_rows = hides_rows(store, decision)?;
         let access = |name| Some((name, decision.access(name, &mut || store.key()).ok()?));
         let open: Vec<_> = decision.review.columns().filter_map(|row| access(row.column.as_str())).collect();

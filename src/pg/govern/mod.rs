@@ -5,11 +5,13 @@ mod audit;
 mod explain;
 pub mod in_run;
 mod live;
+pub mod masked;
 mod reader;
 pub mod relation;
 pub mod restriction;
 mod row_policy;
 mod scanner;
+mod sight;
 mod store;
 mod worker;
 
@@ -23,16 +25,16 @@ pub use worker::databases;
 
 use self::reader::Reader;
 use self::store::Store;
-use super::report;
 use crate::error::{Error, Result, SqlState};
 use crate::govern::Policy;
 use crate::govern::audit::Join;
 use crate::govern::policy::{Access, Decision};
-use crate::govern::refusal::{RAW_VALUES_HINT, Subject};
+use crate::govern::refusal::Subject;
 use crate::source::Table;
 
 pub fn init() {
     audit::init();
+    masked::init();
     reader::init();
     worker::init();
 }
@@ -55,8 +57,7 @@ pub fn bind(relation: Oid, attnums: &[i16]) -> Result<Policy> {
     Ok(Policy { subject, identity: review.identity, columns, scopes, filter })
 }
 
-/// Called once an execution for all its tables, before the first row: audits, and says what is
-/// masked.
+/// Called once an execution for all its tables, before the first row: audits them.
 pub fn before_reading(reads: &[(&Policy, &Table)], joins: Vec<Join>) -> Result<()> {
     reads.iter().try_for_each(|(policy, _)| in_run::require_whole(policy))?;
     let reads = reads.iter().map(|(policy, table)| Read {
@@ -86,26 +87,5 @@ struct Read<'a> {
 fn announce(reads: &[Read<'_>], joins: Vec<Join>) -> Result<()> {
     audit::reads(reads, joins)?;
     reads.iter().filter(|read| read.hides_rows).for_each(|read| reader::note_filtered(&read.subject.table));
-    let mut masked = Vec::new();
-    for read in reads {
-        for (name, access) in &read.columns {
-            let Some(mask) = &access.mask else { continue };
-            let classes = Vec::from_iter(access.masked.iter().map(String::as_str)).join(", ");
-            masked.push((
-                format!("{}.{name}", read.subject.table),
-                format!("{name} ({classes}): {}", mask.name()),
-            ));
-        }
-    }
-    masked.sort();
-    masked.dedup();
-    if !masked.is_empty() {
-        let (names, masks): (Vec<_>, Vec<_>) = masked.into_iter().unzip();
-        report::notice(
-            Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("masked: {}", names.join(", ")))
-                .detail(format!("The classes and masks are {}.", masks.join("; ")))
-                .hint(RAW_VALUES_HINT),
-        );
-    }
     Ok(())
 }

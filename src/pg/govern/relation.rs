@@ -56,11 +56,23 @@ pub fn column_name(relation: Oid, attnum: i16) -> String {
     unsafe { sql::string(pg_sys::get_attname(relation, attnum, false)) }.unwrap_or_default()
 }
 
-/// A foreign table's column.
-pub fn declared(relation: Oid, attnum: i16) -> Declared {
+/// The number, type and type modifier of a table's column, if it has one of that name.
+pub fn column_named(relation: Oid, name: &str) -> Option<(i16, Oid, i32)> {
+    // SAFETY: a catalog lookup, which gives zero if there is no such column.
+    let attnum = unsafe { pg_sys::get_attnum(relation, sql::c_string(name).ok()?.as_ptr()) };
+    (attnum > 0).then(|| column_type(relation, attnum)).map(|(oid, typmod)| (attnum, oid, typmod))
+}
+
+fn column_type(relation: Oid, attnum: i16) -> (Oid, i32) {
     let (mut oid, mut typmod, mut collation) = (Oid::INVALID, -1, Oid::INVALID);
     // SAFETY: a catalog lookup into three locals, which raises an error if there is no such column.
     unsafe { pg_sys::get_atttypetypmodcoll(relation, attnum, &mut oid, &mut typmod, &mut collation) };
+    (oid, typmod)
+}
+
+/// A foreign table's column.
+pub fn declared(relation: Oid, attnum: i16) -> Declared {
+    let (oid, typmod) = column_type(relation, attnum);
     Declared {
         name: column_name(relation, attnum),
         remote_name: sources::remote_column_name(relation, attnum),

@@ -9,10 +9,11 @@ use pgrx::pg_sys::{self, Oid, Query, RTEKind, RangeTblEntry};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::lineage::{self, Kind, Source, Trace, Tracer};
+use super::lineage::{self, Kind, Lineage, Source, Trace};
 use super::{owner, parse};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::govern::{in_run, relation};
+use crate::pg::govern::{in_run, masked, relation};
+use crate::pg::query::trace::{Flow, calls};
 use crate::pg::report::OrRaise;
 use crate::pg::sql::{self, Snapshot};
 use crate::pg::tree::{self, SqlType, Tree};
@@ -77,7 +78,7 @@ fn analyse(text: &str) -> Result<Analysis> {
         let print = || tree::text(pg_sys::pg_get_querydef(tree::copy(written), false));
         (sql::with_settings(&[sql::SAFE_SEARCH_PATH], print), pg_sys::QueryRewrite(written))
     };
-    let root: &Query =
+    let root: &'static Query =
         tree::items(rewritten).pop().ok_or_else(|| Error::internal("a query was rewritten away"))?;
     let mut nodes = Vec::new();
     Tree::of(root).any(&mut |node, _| {
@@ -86,9 +87,7 @@ fn analyse(text: &str) -> Result<Analysis> {
     });
     let entries: Vec<&RangeTblEntry> =
         nodes.iter().filter_map(|node| node.get().map(|entry| &*entry)).collect();
-    let mut tracer = Tracer::default();
-    let outputs = query::outputs(root);
-    let traces: Vec<_> = outputs.iter().map(|target| tracer.output(&[], root, target.resno)).collect();
+    let (outputs, Lineage { outputs: traces, read }) = (query::outputs(root), Lineage::of(&Flow::of(root)));
 
     let (mut inputs, mut governed) = (ColumnsByTable::new(), ColumnsByTable::new());
     for entry in entries.iter().filter(|entry| entry.relid != Oid::INVALID) {
@@ -98,12 +97,10 @@ fn analyse(text: &str) -> Result<Analysis> {
             governed.entry(entry.relid.to_u32()).or_default();
         }
     }
-    for table in
-        nodes.iter().filter_map(|node| lineage::weir_argument(*node, "admit", 0)?.get::<pg_sys::Const>())
-    {
-        governed.entry(table.constvalue.value() as u32).or_default();
+    for table in nodes.iter().copied().filter_map(calls::admitted_table) {
+        governed.entry(table.to_u32()).or_default();
     }
-    for source in &tracer.read {
+    for source in &read {
         inputs.entry(source.relation).or_default().insert(source.name.clone());
         if source.is_governed {
             governed.entry(source.relation).or_default().insert(source.name.clone());
@@ -111,6 +108,7 @@ fn analyse(text: &str) -> Result<Analysis> {
     }
     let foresee = |(table, columns): (&u32, _)| Ok((*table, in_run::foresee((*table).into(), columns)?));
     let masked: ColumnsByTable = governed.iter().map(foresee).collect::<Result<_>>()?;
+    masked::judge_model(root)?;
 
     let columns: Vec<_> =
         outputs.iter().zip(traces).map(|(target, trace)| column(target, trace, &masked)).collect();
@@ -142,7 +140,7 @@ fn require_lasting(table: Oid) -> Result<()> {
 fn filters_by_weir(entry: &RangeTblEntry) -> Result<bool> {
     let is_true = |constant: &mut pg_sys::Const| !constant.constisnull && constant.constvalue.value() != 0;
     let asks_weir = |node| {
-        ["granted_values", "policy_applies"].iter().any(|f| lineage::weir_argument(node, f, 0).is_some())
+        ["granted_values", "policy_applies"].iter().any(|f| calls::weir_argument(node, f, 0).is_some())
     };
     let mut by_weir = false;
     for condition in tree::trees(entry.securityQuals) {

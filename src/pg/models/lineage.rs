@@ -1,13 +1,14 @@
-//! Follows each column of a query, whose views are expanded, back to the columns of tables.
+//! What a model needs to know of each column of its query: which columns of tables it comes from, and how.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::c_void;
+use std::collections::BTreeSet;
 
-use pgrx::pg_sys::{self, NodeTag, Oid, Query, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::{self, NodeTag, Oid, Query};
 use serde::Serialize;
 
 use crate::pg::govern::relation;
-use crate::pg::tree::{self, Tree};
+use crate::pg::query::trace::calls::{self, functions, is_built_in};
+use crate::pg::query::trace::{Flow, Form, case_results};
+use crate::pg::tree::Tree;
 use crate::pg::{catalog, query, types};
 use crate::plan::Type;
 
@@ -32,7 +33,7 @@ pub struct Source {
 }
 
 /// What is known of a value.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Trace {
     pub sources: BTreeSet<Source>,
     /// Its row stands for several of a table's, or depends on which others there are.
@@ -66,212 +67,96 @@ impl Trace {
     }
 }
 
-/// The queries around an expression, the innermost last.
-type Levels<'a> = &'a [&'static Query];
-
-#[derive(Default)]
-pub struct Tracer {
-    outputs: HashMap<(*const Query, i16), Trace>,
-    entered: HashSet<*const Query>,
+pub struct Lineage {
+    /// One for each output of the query.
+    pub outputs: Vec<Trace>,
     /// Every column that decides the result, be it only in a condition.
     pub read: BTreeSet<Source>,
 }
 
-impl Tracer {
-    /// Output `number` of a query that stands within `around`.
-    pub fn output(&mut self, around: Levels<'_>, block: &'static Query, number: i16) -> Trace {
-        let key = (std::ptr::from_ref(block), number);
-        if let Some(known) = self.outputs.get(&key) {
-            return known.clone();
-        }
-        let levels = &[around, &[block]].concat();
-        self.enter(levels);
-        let mut trace = if block.setOperations.is_null() {
-            let target = query::targets(block).into_iter().find(|target| target.resno == number);
-            target.map(|target| self.value(levels, query::value(target))).unwrap_or_default()
-        } else {
-            let arms = tree::items::<RangeTblEntry>(block.rtable);
-            let arms = arms.iter().filter_map(|arm| tree::get::<Query, _>(arm.subquery));
-            Trace::of_all(arms.map(|arm| self.output(levels, arm, number)).collect::<Vec<_>>())
-        };
-        trace.spans_rows |= query::is_grouped(block)
-            || block.hasWindowFuncs
-            || block.hasDistinctOn
-            || !block.limitCount.is_null()
-            || !block.limitOffset.is_null()
-            || compares_rows(block);
-        self.outputs.insert(key, trace.clone());
-        trace
-    }
-
-    fn row(&mut self, around: Levels<'_>, block: &'static Query) -> Trace {
-        let outputs = query::outputs(block).into_iter();
-        Trace::of_all(outputs.map(|target| self.output(around, block, target.resno)).collect::<Vec<_>>())
-    }
-
-    /// Reads what decides which rows the innermost query has.
-    fn enter(&mut self, levels: Levels<'_>) {
-        let Some((&block, around)) = levels.split_last() else { return };
-        if !self.entered.insert(block) {
-            return;
-        }
-        // SAFETY: reads a live expression.
-        let multiplies =
-            |target: &pg_sys::TargetEntry| unsafe { pg_sys::expression_returns_set(target.expr.cast()) };
-        let keys = query::targets(block)
-            .into_iter()
-            .filter(|target| target.ressortgroupref != 0 || multiplies(target));
-        let clauses = [block.jointree.cast(), block.havingQual, block.limitCount, block.limitOffset];
-        for part in keys.map(|key| query::value(key)).chain(clauses.into_iter().filter_map(Tree::at)) {
-            self.value(levels, part);
-        }
-        if compares_rows(block) {
-            self.row(around, block);
-        }
-        let ctes =
-            tree::items::<pg_sys::CommonTableExpr>(block.cteList).into_iter().map(|cte| cte.ctequery.cast());
-        let entries = tree::items::<RangeTblEntry>(block.rtable);
-        for inner in
-            entries.iter().map(|entry| entry.subquery).chain(ctes).filter_map(tree::get::<Query, Query>)
-        {
-            self.enter(&[levels, &[inner]].concat());
-        }
-        for entry in entries {
-            self.computed(levels, entry);
-        }
-    }
-
-    /// The rows of a function or a VALUES list.
-    fn computed(&mut self, levels: Levels<'_>, entry: &RangeTblEntry) -> Trace {
-        let parts = [Tree::at(entry.functions), Tree::at(entry.values_lists), Tree::at(entry.tablefunc)];
-        Trace::of_all(parts.into_iter().flatten().map(|part| self.value(levels, part)).collect::<Vec<_>>())
-    }
-
-    fn column(&mut self, levels: Levels<'_>, var: &pg_sys::Var) -> Option<Trace> {
-        let levels = levels.get(..levels.len().checked_sub(var.varlevelsup as usize)?)?;
-        let block = *levels.last()?;
-        let (entry, number) = (query::entry(block, var.varno as usize)?, var.varattno);
-        let mut of_query = |around, inner| match number {
-            0 => self.row(around, inner).loosened(Kind::Derived),
-            _ => self.output(around, inner, number),
-        };
-        let members = match entry.rtekind {
-            RTEKind::RTE_RELATION => return Some(self.stored(entry.relid, number)),
-            RTEKind::RTE_SUBQUERY => return Some(of_query(levels, tree::get(entry.subquery)?)),
-            RTEKind::RTE_CTE if entry.self_reference => return None,
-            RTEKind::RTE_CTE => {
-                let around = levels.get(..levels.len().checked_sub(entry.ctelevelsup as usize)?)?;
-                let ctes = tree::items::<pg_sys::CommonTableExpr>(around.last()?.cteList);
-                let cte =
-                    ctes.into_iter().find(|cte| tree::text(cte.ctename) == tree::text(entry.ctename))?;
-                let inner = tree::get(cte.ctequery)?;
-                // Each round of a recursion can move any column's values into any other.
-                return Some(match cte.cterecursive {
-                    true => self.row(around, inner).loosened(Kind::Derived),
-                    false => of_query(around, inner),
-                });
+impl Lineage {
+    pub fn of(flow: &Flow) -> Self {
+        let mut read = BTreeSet::new();
+        let traces = flow.fold(|_, value, parts: &[&Trace]| {
+            let all = Trace::of_all(parts.iter().copied().cloned());
+            match value.form {
+                Form::Column(entry, number) => {
+                    let (name, is_governed) =
+                        (relation::column_name(entry.relid, number), relation::is_foreign(entry.relid));
+                    let source =
+                        Source { relation: entry.relid.to_u32(), name, kind: Kind::Copied, is_governed };
+                    read.insert(source.clone());
+                    let mut trace = all.loosened(Kind::Derived);
+                    trace.sources.insert(source);
+                    trace
+                }
+                Form::Output(block) => Trace { spans_rows: all.spans_rows || spans_rows(block), ..all },
+                Form::Ordinal => all.loosened(Kind::Counted),
+                Form::Recursion | Form::Listed | Form::Row | Form::Match => all.loosened(Kind::Derived),
+                Form::Expression(node) if calls::weir_argument(node, "masked", 0).is_some() => {
+                    let governed = |source: &Source| Source { is_governed: true, ..source.clone() };
+                    let sources: BTreeSet<_> = parts[0].sources.iter().map(governed).collect();
+                    read.extend(sources.iter().cloned());
+                    of_node(node, Trace { sources, ..parts[0].clone() })
+                }
+                Form::Expression(node) => {
+                    let arguments = Vec::from_iter(value.parts.iter().filter_map(|part| flow.node(*part)));
+                    of_node(node, composed(node, &arguments, parts, all))
+                }
             }
-            RTEKind::RTE_JOIN => entry.joinaliasvars,
-            _ => match query::group_entry(block).filter(|(index, _)| *index == var.varno as usize) {
-                Some((_, keys)) => *keys,
-                None => return Some(self.computed(levels, entry)),
-            },
+        });
+        Self { outputs: flow.outputs.iter().map(|output| traces[*output].clone()).collect(), read }
+    }
+}
+
+fn spans_rows(block: &Query) -> bool {
+    query::is_grouped(block)
+        || block.hasWindowFuncs
+        || block.hasDistinctOn
+        || !block.limitCount.is_null()
+        || !block.limitOffset.is_null()
+        || compares_rows(block)
+}
+
+/// Adds what the node itself says, whatever it is made from.
+fn of_node(node: Tree, mut trace: Trace) -> Trace {
+    trace.varies |= varies(node);
+    trace.may_read_rows |= may_read_rows(node);
+    if is_expression(node) {
+        let ty = node.sql_type();
+        trace.scale = match types::declared(types::base(ty.oid), ty.typmod) {
+            Some(Type::Int2 | Type::Int4 | Type::Int8) => Some(0),
+            Some(Type::Decimal { scale, .. }) => Some(scale.into()),
+            Some(Type::Numeric) => trace.scale,
+            _ => None,
         };
-        let member = if number == 0 { Tree::at(members) } else { tree::nth(members, number as usize - 1) };
-        Some(self.value(levels, member?))
     }
+    trace
+}
 
-    fn stored(&mut self, table: Oid, number: i16) -> Trace {
-        let (kind, is_governed) =
-            (if number == 0 { Kind::Derived } else { Kind::Copied }, relation::is_foreign(table));
-        let columns =
-            relation::attributes(table).into_iter().filter(|column| [0, column.number].contains(&number));
-        let sources =
-            columns.map(|column| Source { relation: table.to_u32(), name: column.name, kind, is_governed });
-        let trace = Trace { sources: sources.collect(), ..Trace::default() };
-        self.read.extend(trace.sources.iter().cloned());
-        trace
+/// `all` unites the `parts`.
+fn composed(node: Tree, arguments: &[Tree], parts: &[&Trace], all: Trace) -> Trace {
+    if let Some(constant) = node.get::<pg_sys::Const>() {
+        let text = number_text(constant);
+        let scale =
+            text.as_ref().map(|text| text.split_once('.').map_or(0, |(_, places)| places.len() as i32));
+        return Trace { is_one: text.as_deref() == Some("1"), scale, ..Trace::default() };
+    } else if let Some(link) = node.get::<pg_sys::SubLink>() {
+        let trace = Trace { spans_rows: false, is_one: false, ..all };
+        let is_copy = link.subLinkType == pg_sys::SubLinkType::EXPR_SUBLINK;
+        return if is_copy { trace } else { trace.loosened(Kind::Derived) };
+    } else if node.tag() == NodeTag::T_Param {
+        return Trace { spans_rows: false, ..all };
+    } else if node.tag() == NodeTag::T_Var || keeps_value(node, arguments) {
+        return all;
     }
-
-    fn value(&mut self, levels: Levels<'_>, node: Tree) -> Trace {
-        // SAFETY: raises an error if the stack is nearly full.
-        unsafe { pg_sys::check_stack_depth() };
-        let mut trace = self.composed(levels, node);
-        trace.varies |= varies(node);
-        trace.may_read_rows |= may_read_rows(node);
-        if is_expression(node) {
-            let ty = node.sql_type();
-            trace.scale = match types::declared(types::base(ty.oid), ty.typmod) {
-                Some(Type::Int2 | Type::Int4 | Type::Int8) => Some(0),
-                Some(Type::Decimal { scale, .. }) => Some(scale.into()),
-                Some(Type::Numeric) => trace.scale,
-                _ => None,
-            };
-        }
-        trace
-    }
-
-    fn each(&mut self, levels: Levels<'_>, nodes: impl IntoIterator<Item = Tree>) -> Vec<Trace> {
-        nodes.into_iter().map(|node| self.value(levels, node)).collect()
-    }
-
-    fn composed(&mut self, levels: Levels<'_>, node: Tree) -> Trace {
-        if let Some(var) = node.get::<pg_sys::Var>() {
-            return self.column(levels, var).unwrap_or_default();
-        } else if let Some(constant) = node.get::<pg_sys::Const>() {
-            let text = number_text(constant);
-            let scale =
-                text.as_ref().map(|text| text.split_once('.').map_or(0, |(_, places)| places.len() as i32));
-            return Trace { is_one: text.as_deref() == Some("1"), scale, ..Trace::default() };
-        } else if let Some(target) = node.get::<pg_sys::TargetEntry>() {
-            return self.value(levels, query::value(target));
-        } else if let Some(link) = node.get::<pg_sys::SubLink>() {
-            return self.subquery(levels, link).unwrap_or_default();
-        } else if let Some(argument) = weir_argument(node, "masked", 0) {
-            let mut trace = self.value(levels, argument);
-            trace.sources =
-                trace.sources.into_iter().map(|source| Source { is_governed: true, ..source }).collect();
-            self.read.extend(trace.sources.iter().cloned());
-            return trace;
-        }
-        let children = children(node);
-        let parts = self.each(levels, children.iter().copied());
-        if keeps_value(node, &children) {
-            return Trace::of_all(parts);
-        }
-        let name = functions(node)
-            .first()
-            .filter(|function| is_built_in(**function))
-            .map(|f| catalog::function_name(*f));
-        let scale = match node.get::<pg_sys::CaseExpr>() {
-            Some(case) => {
-                let arms = tree::items::<pg_sys::CaseWhen>(case.args).into_iter().map(|arm| arm.result);
-                let results = arms.chain([case.defresult]).filter_map(Tree::at);
-                let scale_of = |result: Tree| {
-                    parts[children.iter().position(|child| child.ptr::<u8>() == result.ptr())?].scale
-                };
-                results.map(scale_of).try_fold(0, |most, scale| Some(scale?.max(most)))
-            }
-            None => scale(node, name.as_deref(), &children, &parts),
-        };
-        let kind = if name.as_deref() == Some("count") { Kind::Counted } else { Kind::Derived };
-        Trace { scale, ..Trace::of_all(parts).loosened(kind) }
-    }
-
-    fn subquery(&mut self, levels: Levels<'_>, link: &pg_sys::SubLink) -> Option<Trace> {
-        let inner = tree::get::<Query, _>(link.subselect)?;
-        self.enter(&[levels, &[inner]].concat());
-        let result = match link.subLinkType {
-            pg_sys::SubLinkType::EXISTS_SUBLINK => Trace::default(),
-            _ => self.row(levels, inner),
-        };
-        let trace = Trace { spans_rows: false, is_one: false, ..result };
-        Some(match link.subLinkType {
-            pg_sys::SubLinkType::EXPR_SUBLINK => trace,
-            _ => Trace::of_all(self.each(levels, Tree::at(link.testexpr)).into_iter().chain([trace]))
-                .loosened(Kind::Derived),
-        })
-    }
+    let name = calls::built_in_name(node);
+    let scale = match node.get::<pg_sys::CaseExpr>() {
+        Some(case) => case_results(case, parts).try_fold(0, |most, result| Some(result.scale?.max(most))),
+        None => scale(node, name.as_deref(), arguments, parts),
+    };
+    let kind = if name.as_deref() == Some("count") { Kind::Counted } else { Kind::Derived };
+    Trace { scale, ..all.loosened(kind) }
 }
 
 /// Whether the block has a set operation other than UNION ALL.
@@ -280,19 +165,6 @@ fn compares_rows(block: &Query) -> bool {
         |step: &mut pg_sys::SetOperationStmt| !step.all || step.op != pg_sys::SetOperation::SETOP_UNION;
     Tree::at(block.setOperations)
         .is_some_and(|steps| steps.any(&mut |node, _| node.get().is_some_and(compares)))
-}
-
-/// The nodes directly beneath, with each list's members in its place.
-fn children(node: Tree) -> Vec<Tree> {
-    let mut found = Vec::new();
-    node.any_child(&mut |child| {
-        match child.tag() {
-            NodeTag::T_List => found.extend(children(child)),
-            _ => found.push(child),
-        }
-        false
-    });
-    found
 }
 
 /// Anyone's own function may read a table. One that gives a `uuid` is taken to draw it at random.
@@ -333,23 +205,16 @@ fn keeps_value(node: Tree, children: &[Tree]) -> bool {
 fn number_text(constant: &pg_sys::Const) -> Option<String> {
     match constant.consttype {
         _ if constant.constisnull => Some("0".to_owned()),
-        pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID | pg_sys::NUMERICOID => printed(constant),
+        pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID | pg_sys::NUMERICOID => {
+            Tree::of(constant).printed()
+        }
         _ => None,
     }
 }
 
-fn printed(constant: &pg_sys::Const) -> Option<String> {
-    let (mut function, mut is_long) = (Oid::INVALID, false);
-    // SAFETY: the type's own output function, on a value that is not NULL.
-    (!constant.constisnull).then(|| unsafe {
-        pg_sys::getTypeOutputInfo(constant.consttype, &mut function, &mut is_long);
-        tree::text(pg_sys::OidOutputFunctionCall(function, constant.constvalue))
-    })
-}
-
-fn scale(node: Tree, function: Option<&str>, arguments: &[Tree], parts: &[Trace]) -> Option<i32> {
+fn scale(node: Tree, function: Option<&str>, arguments: &[Tree], parts: &[&Trace]) -> Option<i32> {
     let mut scales = parts.iter().map(|part| part.scale);
-    let most = || Trace::of_all(parts.iter().cloned()).scale;
+    let most = || Trace::of_all(parts.iter().copied().cloned()).scale;
     match (function.map(|name| name.trim_start_matches("numeric_")), arguments) {
         _ if matches!(
             node.tag(),
@@ -369,26 +234,9 @@ fn scale(node: Tree, function: Option<&str>, arguments: &[Tree], parts: &[Trace]
             Some(number_text(places.get()?)?.parse::<i32>().ok()?.max(0))
         }
         // A Julian date holds the time as a fraction of a day.
-        (Some("extract"), [field, _]) => (!printed(field.get()?)?.starts_with(['j', 'J'])).then_some(6),
+        (Some("extract"), [field, _]) => (!field.printed()?.starts_with(['j', 'J'])).then_some(6),
         _ => None,
     }
-}
-
-/// The functions that this node itself calls.
-pub fn functions(node: Tree) -> Vec<Oid> {
-    unsafe extern "C-unwind" fn add(function: Oid, found: *mut c_void) -> bool {
-        // SAFETY: `found` is the vector below.
-        unsafe { (*found.cast::<Vec<Oid>>()).push(function) };
-        false
-    }
-    let mut found = Vec::new();
-    // SAFETY: Postgres calls `add` with `found`, which outlives the call.
-    unsafe { pg_sys::check_functions_in_node(node.ptr(), Some(add), (&raw mut found).cast()) };
-    found
-}
-
-fn is_built_in(function: Oid) -> bool {
-    function.to_u32() < pg_sys::FirstNormalObjectId
 }
 
 /// Whether the node may give another value for the same arguments in a later run. Anyone's own
@@ -425,13 +273,4 @@ pub fn varies(node: Tree) -> bool {
     };
     matches!(node.tag(), NodeTag::T_SQLValueFunction | NodeTag::T_TableSampleClause)
         || functions(node).into_iter().any(may_vary)
-}
-
-/// An argument of the node, if it is a call of this function of Weir's.
-pub fn weir_argument(node: Tree, function: &str, index: usize) -> Option<Tree> {
-    let call = node.get::<pg_sys::FuncExpr>().filter(|call| !is_built_in(call.funcid))?;
-    // SAFETY: catalog lookups.
-    let schema = unsafe { tree::text(pg_sys::get_namespace_name(pg_sys::get_func_namespace(call.funcid))) };
-    tree::nth(call.args, index)
-        .filter(|_| schema == "weir" && catalog::function_name(call.funcid) == function)
 }

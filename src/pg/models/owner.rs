@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::error::{Error, Result};
 use crate::pg::govern::in_run::{self, Terms};
+use crate::pg::govern::masked;
 use crate::pg::report::OrRaise;
 use crate::pg::sql;
 
@@ -60,8 +61,10 @@ fn execute_as(session: JsonB, statement: &str) -> JsonB {
         Spi::connect(|_| {
             // SAFETY: SPI is connected, and the results are copied before it frees them.
             unsafe {
-                Spi::check_status(pg_sys::SPI_execute(statement.as_ptr(), false, 0))
-                    .map_err(Error::internal)?;
+                Spi::check_status(masked::for_model(&statement, || {
+                    pg_sys::SPI_execute(statement.as_ptr(), false, 0)
+                }))
+                .map_err(Error::internal)?;
                 let count = pg_sys::SPI_processed;
                 Ok(json!({ "count": count, "rows": sql::result_rows() }))
             }

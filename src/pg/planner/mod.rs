@@ -13,6 +13,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, NodeTag, ParamListInfo, PlannedStmt, Query, RTEKind};
 
 use super::executor::Work;
+use super::govern::masked::kept;
 use super::translate::Translation;
 use super::tree::{self, Tree};
 use super::{query, settings, translate};
@@ -48,27 +49,36 @@ pub fn init() {
 unsafe extern "C-unwind" fn plan(
     parse: *mut Query,
     text: *const c_char,
-    options: c_int,
+    mut options: c_int,
     params: ParamListInfo,
 ) -> *mut PlannedStmt {
     #[pg_guard]
-    extern "C-unwind" fn prepare(parse: *mut Query, options: c_int) -> c_int {
+    extern "C-unwind" fn prepare(parse: *mut Query, options: &mut c_int) -> Option<&'static Query> {
         NOT_MOVED.set(None);
-        let Some(statement) =
-            tree::get::<Query, _>(parse).filter(|statement| query::reads_weir(Tree::of(*statement)))
-        else {
-            return options;
-        };
-        // A stand-in hides its functions from the planner's own test of this.
-        // SAFETY: walks the statement.
-        let is_serial = unsafe { pg_sys::max_parallel_hazard(parse) } as u8 == pg_sys::PROPARALLEL_UNSAFE;
-        write::prepare(statement);
-        move_blocks(statement, Place::Statement);
-        if is_serial { options & !(pg_sys::CURSOR_OPT_PARALLEL_OK as c_int) } else { options }
+        let statement = tree::get::<Query, _>(parse)?;
+        let original = kept::of(statement)?;
+        if query::reads_weir(Tree::of(statement)) {
+            // A stand-in hides its functions from the planner's own test of this.
+            // SAFETY: walks the statement.
+            if unsafe { pg_sys::max_parallel_hazard(parse) } as u8 == pg_sys::PROPARALLEL_UNSAFE {
+                *options &= !(pg_sys::CURSOR_OPT_PARALLEL_OK as c_int);
+            }
+            write::refuse_conflict_clauses(statement);
+            move_blocks(statement, Place::Statement);
+        }
+        Some(original)
     }
-    let options = prepare(parse, options);
-    // SAFETY: passes the hook's own arguments on.
-    unsafe { NEXT_HOOK.get().unwrap_or(standard_planner)(parse, text, options, params) }
+    #[pg_guard]
+    extern "C-unwind" fn finish(planned: &mut PlannedStmt, original: Option<&Query>) {
+        kept::attach(planned, original);
+    }
+    let original = prepare(parse, &mut options);
+    // SAFETY: passes the hook's own arguments on, and gets a plan.
+    let planned = unsafe { &mut *NEXT_HOOK.get().unwrap_or(standard_planner)(parse, text, options, params) };
+    if kept::is_needed(original) {
+        finish(planned, original);
+    }
+    planned
 }
 
 /// Where a query block stands.

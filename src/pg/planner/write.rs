@@ -15,16 +15,14 @@ fn weir_target(block: &Query) -> Option<&'static mut pg_sys::RangeTblEntry> {
     query::entry(block, block.resultRelation as usize).filter(|entry| query::is_weir_table(entry))
 }
 
-/// What must be done whether or not anything moves. Writes stand only at the top, or in its WITH.
-pub fn prepare(statement: &Query) {
+/// Writes stand only at the top of a statement, or in its WITH.
+pub fn refuse_conflict_clauses(statement: &Query) {
     let ctes = tree::items::<pg_sys::CommonTableExpr>(statement.cteList).into_iter();
-    let inner = ctes.filter_map(|cte| Some((tree::get::<Query, _>(cte.ctequery)?, Some(statement))));
-    for (block, around) in inner.chain(Tree::of(statement).get().map(|block| (block, None))) {
-        match weir_target(block) {
-            Some(target) if !block.onConflict.is_null() => write::refuse_conflict_clause(target.relid),
-            Some(_) if block.commandType == CmdType::CMD_UPDATE => write::note_sources(block, around),
-            _ => {}
-        }
+    let inner = ctes.filter_map(|cte| tree::get::<Query, _>(cte.ctequery).map(|block| &*block));
+    if let Some(target) =
+        inner.chain([statement]).filter(|block| !block.onConflict.is_null()).find_map(weir_target)
+    {
+        write::refuse_conflict_clause(target.relid);
     }
 }
 

@@ -99,7 +99,7 @@ pub unsafe extern "C-unwind" fn begin_insert(node: *mut ModifyTableState, target
             rules::columns(&*relation).iter().map(|column| column.attnum).filter(is_given).collect();
         let is_shown = !target.ri_returningList.is_null() || !target.ri_WithCheckOptions.is_null();
         let shown = if is_shown { written.clone() } else { Vec::new() };
-        start(node, target, Command::Insert, Planned { written, shown, sources: Vec::new() });
+        start(node, target, Command::Insert, Planned { written, shown });
     }
 }
 

@@ -13,7 +13,6 @@ mod plan;
 mod returning;
 mod rules;
 mod sink;
-mod sources;
 mod transaction;
 mod tuples;
 
@@ -21,8 +20,7 @@ pub use commit::init;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid};
 pub use plan::{reads_for_change, refuse_conflict_clause};
-pub use rules::has_checks;
-pub use sources::note_sources;
+pub use rules::{has_checks, is_constrained};
 pub use transaction::{Own, edit, has_changes, resources, with_own_changes};
 
 use self::rules::Command;

@@ -1,7 +1,6 @@
 //! One statement's writes to one table. They join the transaction only when the statement ends,
 //! so it never meets its own rows, and one that fails leaves nothing.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -75,17 +74,15 @@ pub enum Arrival {
     Batches,
 }
 
-/// Refuses to compute a value from a column that is masked for the role.
-fn refuse_masked(columns: impl Iterator<Item = (Oid, i16)>, why: &str) -> Result<()> {
-    let mut tables: BTreeMap<u32, Vec<i16>> = BTreeMap::new();
-    columns.for_each(|(table, attnum)| tables.entry(table.to_u32()).or_default().push(attnum));
-    for (table, attnums) in tables {
-        let policy = govern::bind(table.into(), &attnums)?;
-        if let Some((declared, _)) = policy.columns.iter().find(|(_, access)| access.mask.is_some()) {
-            return Err(policy.subject.masked_write(&declared.name, why));
+/// Refuses to test a constraint on a column that is masked for the role.
+fn refuse_masked(relation: Oid, attnums: &[i16]) -> Result<()> {
+    let policy = govern::bind(relation, attnums)?;
+    match policy.columns.iter().find(|(_, access)| access.mask.is_some()) {
+        Some((column, _)) => {
+            Err(policy.subject.masked_write(&column.name, "A constraint would be tested on them."))
         }
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// The table, and the version of it that the statement builds on.
@@ -117,20 +114,16 @@ impl Modification {
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let estate = unsafe { &mut *(*node).ps.state };
-        let Planned { written, mut shown, sources } = planned;
+        let Planned { written, mut shown } = planned;
         let policy = govern::bind(relation.rd_id, &written)?;
         let mut checks = rules::checks(relation);
         checks.retain(|check| {
             command == Command::Insert || written.iter().any(|attnum| check.attnums.contains(attnum))
         });
-        refuse_masked(sources.into_iter(), "The statement computes a new value from them.")?;
-        if command == Command::Update {
+        if command == Command::Update && !checks.is_empty() {
             let tested =
                 checks.iter().flat_map(|check| &check.attnums).filter(|attnum| !written.contains(attnum));
-            refuse_masked(
-                tested.map(|attnum| (relation.rd_id, *attnum)),
-                "A constraint would be tested on them.",
-            )?;
+            refuse_masked(relation.rd_id, &Vec::from_iter(tested.copied()))?;
         }
 
         let pins = Pins::of_statement(estate.es_snapshot);

@@ -6,7 +6,6 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Index, List, ModifyTable, Oid, PlannerInfo, Query, RelOptInfo};
 
 use super::rules::{self, Command};
-use super::sources;
 use crate::error::Error;
 use crate::pg::govern::relation;
 use crate::pg::query;
@@ -24,15 +23,12 @@ pub struct Planned {
     pub written: Vec<i16>,
     /// The columns that RETURNING or a view's check reads.
     pub shown: Vec<i16>,
-    /// The columns that new values are computed from, and that must not be masked.
-    pub sources: Vec<(Oid, i16)>,
 }
 
 impl Planned {
     fn into_list(self) -> *mut List {
         let numbers = |attnums: Vec<i16>| tree::int_list(attnums.into_iter().map(i32::from));
-        let (relations, attnums): (Vec<_>, Vec<_>) = self.sources.into_iter().unzip();
-        let parts = [numbers(self.written), numbers(self.shown), tree::oid_list(relations), numbers(attnums)];
+        let parts = [numbers(self.written), numbers(self.shown)];
         // SAFETY: appends to a list of lists, some of which are empty and so null.
         parts
             .into_iter()
@@ -42,11 +38,7 @@ impl Planned {
     pub fn from_list(list: *mut List) -> Self {
         let part = |at| tree::nullable(tree::nth(list, at));
         let numbers = |at| Vec::from_iter(tree::ints(part(at)).into_iter().map(|attnum| attnum as i16));
-        Self {
-            written: numbers(0),
-            shown: numbers(1),
-            sources: tree::oids(part(2)).into_iter().zip(numbers(3)).collect(),
-        }
+        Self { written: numbers(0), shown: numbers(1) }
     }
 }
 
@@ -57,7 +49,7 @@ pub fn refuse_conflict_clause(relation: Oid) -> ! {
             relation::label(relation)
         ))
         .detail("It has no unique index.")
-        .hint("Delete the rows to be replaced and insert the new ones, in one transaction."),
+        .hint("Delete the rows to be replaced, by a key that you see unmasked, and insert the new ones, in one transaction."),
     )
 }
 
@@ -146,12 +138,10 @@ pub unsafe extern "C-unwind" fn plan(
             };
             let columns = rules::columns(&relation::open(table)).into_iter().filter(is_written);
             planned.written = columns.map(|column| column.attnum).collect();
-            planned.sources = sources::of_insert(root);
         }
         Command::Update => {
             let columns = tree::ints(tree::nullable(tree::nth(plan.updateColnosLists, position as usize)));
             planned.written = columns.into_iter().map(|attnum| attnum as i16).collect();
-            planned.sources = sources::of_update(root);
         }
         _ => {}
     }

@@ -148,6 +148,11 @@ pub fn has_checks(relation: Oid) -> bool {
     !checks(&open(relation)).is_empty()
 }
 
+/// Whether a CHECK constraint or a partition's bounds name the column.
+pub fn is_constrained(relation: Oid, attnum: i16) -> bool {
+    checks(&open(relation)).iter().any(|check| check.attnums.contains(&attnum))
+}
+
 /// Checks that are ready to run.
 pub struct Checker {
     relation: Oid,

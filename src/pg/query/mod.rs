@@ -1,5 +1,7 @@
 //! Reads and builds whole `Query` nodes.
 
+pub mod trace;
+
 use pgrx::pg_sys::{self, Query, RTEKind, RangeTblEntry, SortGroupClause, TargetEntry};
 
 use super::sources;
@@ -69,10 +71,15 @@ pub fn is_weir_table(entry: &RangeTblEntry) -> bool {
 }
 
 pub fn reads_weir(tree: Tree) -> bool {
+    holds(tree, |node| node.get().is_some_and(|entry| is_weir_table(entry)))
+}
+
+/// Whether `test` holds anywhere in the tree.
+pub fn holds(tree: Tree, mut test: impl FnMut(Tree) -> bool) -> bool {
     // Every query comes here, so recursion would lower the depth that Postgres allows its own.
     let mut pending = vec![tree];
     while let Some(node) = pending.pop() {
-        if node.get().is_some_and(|entry| is_weir_table(entry)) {
+        if test(node) {
             return true;
         }
         node.any_child(&mut |child| {
@@ -223,10 +230,22 @@ pub fn special_columns(query: &Query) -> Vec<&'static pg_sys::Var> {
     found
 }
 
+fn is_virtual(relation: pg_sys::Oid, attnum: i16) -> bool {
+    // SAFETY: a catalog lookup.
+    cfg!(feature = "pg18") && unsafe { pg_sys::get_attgenerated(relation, attnum) } as u8 == b'v'
+}
+
+/// The expression of a virtual generated column, over entry `index`.
+pub fn virtual_definition(entry: &RangeTblEntry, index: usize, attnum: i16) -> Option<Tree> {
+    // SAFETY: the statement holds a lock, and the result is a fresh copy.
+    let build = || unsafe {
+        pg_sys::build_column_default(pgrx::PgRelation::open(entry.relid).as_ptr(), attnum.into())
+    };
+    Tree::at(is_virtual(entry.relid, attnum).then(build)?).inspect(|definition| definition.renumber(1, index))
+}
+
 /// The same for a foreign table, without the virtual columns that Postgres computes.
 pub fn source_columns(entry: &mut RangeTblEntry) -> Vec<(String, &'static mut pg_sys::Var)> {
-    // SAFETY: a catalog lookup.
-    let is_virtual = |relation, attnum| unsafe { pg_sys::get_attgenerated(relation, attnum) } as u8 == b'v';
     entry_columns(entry).into_iter().filter(|(_, var)| !is_virtual(entry.relid, var.varattno)).collect()
 }
 

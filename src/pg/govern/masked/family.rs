@@ -1,0 +1,91 @@
+//! The tables that a parent stands for, as far as masks go.
+//!
+//! Every query on a partitioned table asks, so the answer is remembered until a member changes.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use pgrx::pg_sys::{self, Datum, Oid, RangeTblEntry};
+
+use crate::pg::govern::relation;
+use crate::pg::tree;
+
+unsafe extern "C-unwind" {
+    fn find_all_inheritors(
+        parent: Oid,
+        lock: pg_sys::LOCKMODE,
+        parents: *mut *mut pg_sys::List,
+    ) -> *mut pg_sys::List;
+    fn has_subclass(relation: Oid) -> bool;
+}
+
+#[derive(Default)]
+pub struct Family {
+    /// Weir's foreign tables.
+    pub foreign: Vec<Oid>,
+    /// Whether any other member holds rows.
+    pub has_others: bool,
+}
+
+#[derive(Default)]
+struct Known {
+    families: HashMap<Oid, Rc<Family>>,
+    members: HashSet<Oid>,
+}
+
+thread_local! {
+    static KNOWN: RefCell<Known> = RefCell::default();
+}
+
+pub fn init() {
+    unsafe extern "C-unwind" fn forget(_: Datum, relation: Oid) {
+        // The thread's own data is gone by the time that a backend's exit gets here.
+        _ = KNOWN.try_with(|known| {
+            if relation == Oid::INVALID || known.borrow().members.contains(&relation) {
+                known.take();
+            }
+        });
+    }
+    // SAFETY: the callback lives as long as the library.
+    unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(forget), Datum::null()) }
+}
+
+fn is_partitioned(kind: std::ffi::c_char) -> bool {
+    kind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE
+}
+
+/// `None` if the entry stands for its own table alone. An INSERT reaches a table's partitions too.
+pub fn of(entry: &RangeTblEntry) -> Option<Rc<Family>> {
+    // SAFETY: a catalog lookup, of a table that the statement has locked.
+    let is_parent = || unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| has_subclass(entry.relid)) };
+    if entry.rtekind != pg_sys::RTEKind::RTE_RELATION
+        || !(is_partitioned(entry.relkind) || entry.inh && is_parent())
+    {
+        return None;
+    }
+    if let Some(known) = KNOWN.with_borrow(|known| known.families.get(&entry.relid).cloned()) {
+        return Some(known);
+    }
+    KNOWN.with_borrow_mut(|known| known.members.insert(entry.relid));
+    // SAFETY: a catalog lookup. It takes no lock, since Postgres locks only the members that it reads.
+    let members = tree::oids(unsafe {
+        pg_sys::ffi::pg_guard_ffi_boundary(|| {
+            find_all_inheritors(entry.relid, pg_sys::NoLock as _, std::ptr::null_mut())
+        })
+    });
+    let (foreign, others): (Vec<_>, Vec<_>) =
+        members.iter().partition(|member| relation::is_foreign(**member));
+    // SAFETY: a catalog lookup.
+    let has_others =
+        others.into_iter().any(|other| !is_partitioned(unsafe { pg_sys::get_rel_relkind(other) }));
+    let family = Rc::new(Family { foreign, has_others });
+    KNOWN.with_borrow_mut(|known| {
+        // Otherwise the parent changed while its members were being looked up.
+        if known.members.contains(&entry.relid) {
+            known.members.extend(members);
+            known.families.insert(entry.relid, family.clone());
+        }
+    });
+    Some(family)
+}

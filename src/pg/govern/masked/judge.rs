@@ -1,0 +1,228 @@
+//! Holds each use of a value in a statement against what that value holds of masked columns.
+
+use std::collections::{BTreeSet, HashMap};
+
+use pgrx::pg_sys::{self, CmdType, Oid, ParamListInfo, Query, RangeTblEntry};
+
+use super::given::Given;
+use super::seen::{Marks, Place, Seen, Survey};
+use super::{STORE_MASKED, family};
+use crate::error::{Error, Result, SqlState};
+use crate::govern::refusal::{RAW_VALUES_HINT, Subject};
+use crate::govern::showing::{self, Misuse};
+use crate::pg::govern::sight::{SeenColumn, Sight};
+use crate::pg::govern::{self, relation};
+use crate::pg::query::trace::{Flow, Form, Purpose, Use, Value, calls};
+use crate::pg::tree::Tree;
+use crate::pg::{query, report, write};
+use crate::plan::Type;
+
+/// Where a statement's result goes. A materialised view counts as a reader.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Destination {
+    Reader,
+    Table,
+    /// An export under `row_security = off`, which promises all the data as it is.
+    Dump,
+}
+
+pub struct Judge<'a> {
+    flow: &'a Flow,
+    survey: Survey<'a>,
+    /// One for each of the flow's values, or none if nothing is masked.
+    values: Vec<Seen>,
+}
+
+/// Finds how the reader sees the columns that a statement reads.
+struct Columns {
+    sight: Sight,
+    found: Vec<SeenColumn>,
+    /// Whether the planner may leave out a table that a statement names itself, by its constraints.
+    excludes_any_table: bool,
+}
+
+impl Columns {
+    /// `None` unless the value is read from something that is governed.
+    fn read(&mut self, value: &Value) -> Option<Seen> {
+        match value.form {
+            Form::Column(entry, number) if value.parts.is_empty() => self.of_table(entry, number),
+            Form::Expression(node) => {
+                let table =
+                    calls::weir_argument(node, "masked", 1)?.get::<pg_sys::Const>()?.constvalue.value()
+                        as u32;
+                let name = calls::weir_argument(node, "masked", 2)?.printed()?;
+                Some(self.of_members(&[table.into()], &name))
+            }
+            _ => None,
+        }
+    }
+
+    fn of_table(&mut self, entry: &RangeTblEntry, number: i16) -> Option<Seen> {
+        let (family, own) = (family::of(entry), query::is_weir_table(entry).then_some([entry.relid]));
+        let members =
+            family.as_ref().map(|family| &family.foreign[..]).or(own.as_ref().map(|own| &own[..]))?;
+        let mut seen = self.of_members(members, &relation::column_name(entry.relid, number));
+        seen.has_others |= family.as_ref().is_some_and(|family| family.has_others);
+        let is_bounded = |place: &&Place| {
+            let column = &self.found[place.column];
+            column.access.mask.is_some() && write::is_constrained(column.table, column.number)
+        };
+        if family.is_some() || self.excludes_any_table {
+            seen.marks.bounded = seen.places.iter().find(is_bounded).cloned();
+        }
+        Some(seen)
+    }
+
+    fn of_members(&mut self, tables: &[Oid], name: &str) -> Seen {
+        let mut seen = Seen::default();
+        let matters = |column: &SeenColumn| {
+            column.access.mask.is_some() || column.access.stored.is_some() || column.ty == Type::Json
+        };
+        for table in tables {
+            match self.sight.column(*table, name).filter(matters) {
+                Some(column) => {
+                    seen.places.insert(Place { column: self.found.len(), path: Vec::new() });
+                    self.found.push(column);
+                }
+                None => seen.has_others = true,
+            }
+        }
+        seen
+    }
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(flow: &'a Flow, params: ParamListInfo) -> Self {
+        // SAFETY: reads a setting.
+        let exclusion = unsafe { pg_sys::constraint_exclusion } as u32;
+        let excludes_any_table = exclusion == pg_sys::ConstraintExclusionType::CONSTRAINT_EXCLUSION_ON
+            || flow.blocks.iter().any(|block| !block.setOperations.is_null());
+        let mut columns = Columns { sight: Sight::now(), found: Vec::new(), excludes_any_table };
+        let read: HashMap<_, _> = flow
+            .values
+            .iter()
+            .enumerate()
+            .filter_map(|(id, value)| Some((id, columns.read(value)?)))
+            .collect();
+        let survey = Survey::new(flow, columns.found, Given::new(params));
+        let values =
+            if survey.columns.is_empty() { Vec::new() } else { survey.all(|id| read.get(&id).cloned()) };
+        Self { flow, survey, values }
+    }
+
+    fn statement(&self) -> &'static Query {
+        self.flow.blocks[0]
+    }
+
+    /// Whether it only asks for the names and types of a result, as BI tools do.
+    fn is_probe(&self) -> bool {
+        let statement = self.statement();
+        statement.commandType == CmdType::CMD_SELECT
+            && !statement.hasModifyingCTE
+            && !query::is_grouped(statement)
+            && query::is_probe(statement)
+    }
+
+    pub fn verdict(&self, destination: Destination) -> Result<()> {
+        if let Some((table, subject)) = (destination == Destination::Dump).then(|| self.filtered()).flatten()
+        {
+            return refuse(table, showing::partial_dump(&subject));
+        }
+        if self.values.is_empty() || self.is_probe() {
+            return Ok(());
+        }
+        let Some((place, misuse)) = self.misuse(destination) else { return Ok(()) };
+        let column = &self.survey.columns[place.column];
+        let name = [std::slice::from_ref(&column.name), &place.path].concat().join(".");
+        refuse(column.table, misuse.refusal(&column.subject, &name))
+    }
+
+    fn misuse(&self, destination: Destination) -> Option<(Place, Misuse)> {
+        use CmdType::{CMD_DELETE, CMD_INSERT, CMD_MERGE, CMD_UPDATE};
+        let changes =
+            self.flow.beneath(|block| matches!(block.commandType, CMD_UPDATE | CMD_DELETE | CMD_MERGE));
+        let stores =
+            self.flow.beneath(|block| block.commandType == CMD_INSERT || destination == Destination::Table);
+        let stored = |place: Option<Place>, misuse| place.filter(|_| !STORE_MASKED.get()).zip(Some(misuse));
+        let of_use = |Use { purpose, value, block }: &Use| {
+            let (seen, block) = (&self.values[*value], std::ptr::from_ref(*block));
+            // Hashes group as their values do.
+            let is_exact = *purpose == Purpose::Grouping && self.survey.hash(seen).is_some();
+            let Marks { differs, untestable, unfit_to_change, bounded } =
+                if is_exact { seen.marks.clone() } else { self.survey.marks(seen) };
+            let change =
+                unfit_to_change.filter(|_| changes.contains(&block)).zip(Some(Misuse::ChoseRowsToChange));
+            let bounded = bounded.zip(Some(Misuse::Bounded));
+            match purpose {
+                Purpose::Storing => stored(differs, Misuse::Stored),
+                Purpose::Condition => change.or(untestable).or(bounded),
+                Purpose::Arranging => bounded,
+                Purpose::Grouping | Purpose::Ranking => change
+                    .or(stored(differs.filter(|_| stores.contains(&block)), Misuse::ShapedStoredRows))
+                    .or(bounded),
+            }
+        };
+        let of_output = |output: &usize| {
+            let differs = self.survey.marks(&self.values[*output]).differs;
+            match destination {
+                Destination::Reader => None,
+                Destination::Table => stored(differs, Misuse::Stored),
+                // What a model stored is the table's content, masked or not.
+                Destination::Dump => {
+                    let used = self.survey.used.borrow();
+                    let masked =
+                        used.iter().find(|column| self.survey.columns[**column].access.mask.is_some());
+                    masked.map(|column| (Place { column: *column, path: Vec::new() }, Misuse::Dumped))
+                }
+            }
+        };
+        // A value that is stored says more of the cause than how its rows were ranked.
+        let (storing, others): (Vec<_>, Vec<_>) =
+            self.flow.uses.iter().partition(|used| used.purpose == Purpose::Storing);
+        (storing.into_iter().find_map(of_use))
+            .or_else(|| self.flow.outputs.iter().find_map(of_output))
+            .or_else(|| others.into_iter().find_map(of_use))
+    }
+
+    /// A table of the statement of which the reader sees only some rows.
+    fn filtered(&self) -> Option<(Oid, Subject)> {
+        let mut tables = Vec::new();
+        query::holds(Tree::of(self.statement()), |node| {
+            tables.extend(calls::admitted_table(node));
+            if let Some(entry) = node.get::<RangeTblEntry>() {
+                tables.extend(query::is_weir_table(entry).then_some(entry.relid));
+                tables.extend(family::of(entry).iter().flat_map(|family| &family.foreign));
+            }
+            false
+        });
+        let mut sight = Sight::now();
+        tables.into_iter().find_map(|table| Some((table, sight.filtered(table)?)))
+    }
+
+    /// After a verdict that passed, names the masked columns that the statement uses.
+    pub fn announce(&self) {
+        let described = |column: &usize| {
+            let SeenColumn { subject, name, access, .. } = &self.survey.columns[*column];
+            let classes = Vec::from_iter(access.masked.iter().map(String::as_str)).join(", ");
+            let how = match &access.mask {
+                Some(mask) => format!("{name} ({classes}): {}", mask.name()),
+                None => format!("{name}: stored masked by its model"),
+            };
+            (format!("{}.{name}", subject.table), how)
+        };
+        let masked = BTreeSet::from_iter(self.survey.used.borrow().iter().map(described));
+        if !masked.is_empty() && !self.is_probe() {
+            let (names, masks): (Vec<_>, Vec<_>) = masked.into_iter().unzip();
+            report::notice(
+                Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("masked: {}", names.join(", ")))
+                    .detail(format!("The classes and masks are {}.", masks.join("; ")))
+                    .hint(RAW_VALUES_HINT),
+            );
+        }
+    }
+}
+
+fn refuse(table: Oid, error: Error) -> Result<()> {
+    govern::refused(table, &error);
+    Err(error)
+}

@@ -1,0 +1,425 @@
+//! What each value of a statement holds of masked columns.
+//!
+//! A value either passes a column on as it is, so that a hash is still a hash, or is computed from it.
+//! Anything not known to pass a value on counts as computed, which allows the least.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use pgrx::pg_sys::{self, NodeTag};
+
+use super::given::Given;
+use crate::govern::showing::{self, Hash, Misuse, Showing};
+use crate::pg::govern::sight::SeenColumn;
+use crate::pg::query::trace::{Flow, Form, Value, ValueId, calls, case_results};
+use crate::pg::tree::{self, Tree};
+use crate::pg::{catalog, types};
+use crate::plan::Type;
+
+/// A column, by its position in [`Survey::columns`], and the keys that lead to a field within it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub column: usize,
+    pub path: Vec<String>,
+}
+
+/// The masked places that stand in the way of each use of a value.
+#[derive(Clone, Default, PartialEq)]
+pub struct Marks {
+    /// Raw values would make it another value.
+    pub differs: Option<Place>,
+    /// No condition may rest on it.
+    pub untestable: Option<(Place, Misuse)>,
+    /// No condition of an UPDATE or DELETE may.
+    pub unfit_to_change: Option<Place>,
+    /// The planner takes the column to keep a constraint.
+    pub bounded: Option<Place>,
+}
+
+impl Marks {
+    fn and(self, other: Self) -> Self {
+        // The least, so that a recursion settles.
+        fn either<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+            one.into_iter().chain(other).min()
+        }
+        Self {
+            differs: either(self.differs, other.differs),
+            untestable: either(self.untestable, other.untestable),
+            unfit_to_change: either(self.unfit_to_change, other.unfit_to_change),
+            bounded: either(self.bounded, other.bounded),
+        }
+    }
+
+    fn testable(self) -> Self {
+        Self { untestable: None, ..self }
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Seen {
+    /// What it may be as it is: these places, these expressions without columns, or something else.
+    pub places: BTreeSet<Place>,
+    given: BTreeSet<ValueId>,
+    pub has_others: bool,
+    /// From what it is computed from, or picked by.
+    pub marks: Marks,
+    /// It can be evaluated before the statement runs.
+    is_closed: bool,
+}
+
+impl Seen {
+    fn computed(marks: Marks) -> Self {
+        Self { has_others: true, marks, ..Self::default() }
+    }
+
+    fn any_of<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        all.into_iter().fold(Self::default(), |mut any, one| {
+            any.places.extend(one.places.iter().cloned());
+            any.given.extend(&one.given);
+            Self {
+                has_others: any.has_others || one.has_others,
+                marks: any.marks.and(one.marks.clone()),
+                ..any
+            }
+        })
+    }
+
+    fn marked(self, marks: Marks) -> Self {
+        Self { marks: self.marks.and(marks), ..self }
+    }
+}
+
+pub struct Survey<'a> {
+    flow: &'a Flow,
+    /// Those that are masked, or are documents.
+    pub columns: Vec<SeenColumn>,
+    given: Given,
+    /// The masked columns whose values the statement uses.
+    pub used: RefCell<BTreeSet<usize>>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(flow: &'a Flow, columns: Vec<SeenColumn>, given: Given) -> Self {
+        Self { flow, columns, given, used: RefCell::default() }
+    }
+
+    /// `stored` gives each value that is read from a table or a masking view.
+    pub fn all(&self, stored: impl Fn(ValueId) -> Option<Seen>) -> Vec<Seen> {
+        self.flow.fold(|id, value, parts: &[&Seen]| match (stored(id), value.form) {
+            (Some(seen), _) => seen,
+            (_, Form::Output(_) | Form::Listed) => Seen::any_of(parts.iter().copied()),
+            // Each round could go a key further into a document.
+            (_, Form::Recursion) if parts[0].places.iter().all(|place| place.path.len() <= 1) => {
+                Seen::any_of([parts[0]])
+            }
+            (_, Form::Row) => Seen { has_others: true, ..Seen::any_of(parts.iter().copied()) },
+            (_, Form::Ordinal) => Seen::computed(Marks::default()),
+            (_, Form::Match) => Seen::computed(self.compared(parts[0], parts[1], Comparison::Equality)),
+            (_, Form::Expression(node)) => self.expression(id, node, value, parts),
+            (_, Form::Recursion | Form::Column(..)) => Seen::computed(self.of_all(parts)),
+        })
+    }
+
+    fn showing(&self, place: &Place) -> Showing {
+        let column = &self.columns[place.column];
+        let showing = Showing::of(&column.access, &column.ty, &place.path);
+        if showing != Showing::Raw {
+            self.used.borrow_mut().insert(place.column);
+        }
+        showing
+    }
+
+    /// The hash that all of the value's own values are under.
+    pub fn hash(&self, seen: &Seen) -> Option<Hash> {
+        let mut hashes = seen.places.iter().map(|place| match self.showing(place) {
+            Showing::Hash(hash) => Some(hash),
+            _ => None,
+        });
+        let first = hashes.next()??;
+        let is_pure = !seen.has_others && seen.given.is_empty();
+        (is_pure && hashes.all(|other| other.is_some_and(|other| other.is_same(first)))).then_some(first)
+    }
+
+    /// The marks of the places that the value passes on. `misuse` is what testing a hash there would be.
+    fn own(&self, seen: &Seen, misuse: Misuse) -> Marks {
+        seen.places.iter().fold(Marks::default(), |marks, place| {
+            let untestable = match self.showing(place) {
+                Showing::Raw => return marks,
+                Showing::Part => None,
+                Showing::Hash(_) => Some((place.clone(), misuse)),
+                Showing::Blank => Some((place.clone(), Misuse::TestedBlank)),
+            };
+            marks.and(Marks {
+                differs: Some(place.clone()),
+                untestable,
+                unfit_to_change: Some(place.clone()),
+                bounded: None,
+            })
+        })
+    }
+
+    /// The marks of anything that is computed from the value.
+    pub fn marks(&self, seen: &Seen) -> Marks {
+        self.own(seen, Misuse::TestedAsOtherThanHash).and(seen.marks.clone())
+    }
+
+    fn of_all(&self, parts: &[&Seen]) -> Marks {
+        parts.iter().fold(Marks::default(), |marks, part| marks.and(self.marks(part)))
+    }
+
+    /// Its constants and parameters as text, if it is nothing else.
+    fn texts(&self, seen: &Seen) -> Option<Vec<String>> {
+        let nodes = seen.given.iter().filter_map(|id| self.flow.node(*id));
+        (seen.places.is_empty() && !seen.has_others)
+            .then(|| nodes.flat_map(|node| self.given.texts(node).to_vec()).collect())
+    }
+
+    fn compared(&self, one: &Seen, other: &Seen, comparison: Comparison) -> Marks {
+        let carried = one.marks.clone().and(other.marks.clone());
+        let own = |misuse| self.own(one, misuse).and(self.own(other, misuse));
+        let against = |hash: Hash, other: &Seen| match self.texts(other) {
+            Some(texts) if texts.iter().all(|text| hash.can_give(text)) => {
+                own(Misuse::TestedBlank).testable()
+            }
+            Some(_) => own(Misuse::TestedAgainstRealValue),
+            None => own(Misuse::TestedAgainstOtherColumn),
+        };
+        carried.and(match (self.hash(one), self.hash(other)) {
+            (Some(one), Some(other)) if one.is_same(other) => match comparison {
+                Comparison::Equality => Marks::default(),
+                Comparison::Order => own(Misuse::TestedBlank).testable(),
+            },
+            (Some(hash), _) => against(hash, other),
+            (_, Some(hash)) => against(hash, one),
+            _ => own(Misuse::TestedAmongOthers),
+        })
+    }
+
+    /// Asking whether it is NULL. A hash is NULL where its value is.
+    fn null_tested(&self, seen: &Seen) -> Marks {
+        let own = self.own(seen, Misuse::TestedBlank).testable();
+        Marks { differs: own.differs.clone().filter(|_| self.hash(seen).is_none()), ..own }
+            .and(seen.marks.clone())
+    }
+
+    /// A count is not a masked value, but one of lossy values cannot say which rows to change.
+    fn counted(&self, parts: &[&Seen]) -> Marks {
+        parts.iter().fold(Marks::default(), |marks, part| {
+            let own = if self.hash(part).is_some() {
+                Marks::default()
+            } else {
+                self.own(part, Misuse::TestedBlank).testable()
+            };
+            let all = own.and(part.marks.clone());
+            marks.and(Marks {
+                differs: all.differs.clone().filter(|_| all.untestable.is_some()),
+                bounded: None,
+                ..all
+            })
+        })
+    }
+
+    fn is_document(&self, seen: &Seen) -> bool {
+        seen.places.iter().any(|place| self.columns[place.column].ty == Type::Json)
+    }
+
+    /// The field of a document that the keys lead to.
+    fn field(&self, document: &Seen, keys: &[String]) -> Seen {
+        let further = |place: &Place| Place { column: place.column, path: [&place.path, keys].concat() };
+        let has_others = document.has_others || !document.given.is_empty();
+        Seen {
+            places: document.places.iter().map(further).collect(),
+            has_others,
+            marks: document.marks.clone(),
+            ..Seen::default()
+        }
+    }
+
+    /// The keys that these arguments name. A position in an array is none, since paths pass through arrays.
+    fn keys(&self, arguments: &[ValueId], parts: &[&Seen]) -> Option<Vec<String>> {
+        let mut keys = Vec::new();
+        for (argument, part) in arguments.iter().zip(parts) {
+            let ty = self.flow.node(*argument)?.sql_type().oid;
+            if ty != pg_sys::INT4OID {
+                let texts = self.texts(part).filter(|_| part.given.len() == 1)?.into_iter();
+                keys.extend(texts.filter(|key| types::element(ty).is_none() || key.parse::<i32>().is_err()));
+            }
+        }
+        Some(keys)
+    }
+
+    /// What a function of a document and constants gives, if it looks only at the fields that they name.
+    fn of_document(&self, function: &str, arguments: &[ValueId], parts: &[&Seen]) -> Option<Seen> {
+        let (document, rest) = parts.split_first().filter(|(document, _)| self.is_document(document))?;
+        let all = |marks: &mut dyn Iterator<Item = Marks>| {
+            Seen::computed(marks.fold(self.of_all(rest), Marks::and))
+        };
+        match function
+            .strip_prefix("jsonb_")
+            .or_else(|| function.strip_prefix("json_"))?
+            .trim_end_matches("_text")
+        {
+            "object_field" | "array_element" | "extract_path" | "array_elements" => {
+                Some(self.field(document, &self.keys(&arguments[1..], rest)?).marked(self.of_all(rest)))
+            }
+            "exists" | "exists_any" | "exists_all" => {
+                // In an array, they look for an element.
+                let is_array = |place: &Place| !place.path.is_empty() && self.showing(place) != Showing::Raw;
+                let keys = self.texts(rest[0]).filter(|_| !document.places.iter().any(is_array))?;
+                Some(all(&mut keys.into_iter().map(|key| self.null_tested(&self.field(document, &[key])))))
+            }
+            "contains" => {
+                let wanted = self
+                    .texts(rest[0])?
+                    .iter()
+                    .map(|text| showing::leaves(text))
+                    .collect::<Option<Vec<_>>>()?;
+                Some(all(&mut wanted.into_iter().flatten().map(|(path, text)| {
+                    let field = self.field(document, &path);
+                    let own = self.own(&field, Misuse::TestedAgainstRealValue);
+                    let is_hash = self.hash(&field).is_some_and(|hash| hash.can_give(&text));
+                    field.marks.and(if is_hash { own.testable() } else { own })
+                })))
+            }
+            _ => None,
+        }
+    }
+
+    fn expression(&self, id: ValueId, node: Tree, value: &Value, parts: &[&Seen]) -> Seen {
+        if parts.iter().all(|part| part.is_closed) && can_evaluate(node) {
+            let is_null = node.get::<pg_sys::Const>().is_some_and(|constant| constant.constisnull);
+            return Seen {
+                given: BTreeSet::from_iter((!is_null).then_some(id)),
+                is_closed: true,
+                ..Seen::default()
+            };
+        }
+        // Any of these parts, as the others pick.
+        let picked = |is_result: &dyn Fn(usize) -> bool| {
+            let (results, others): (Vec<_>, Vec<_>) =
+                parts.iter().copied().enumerate().partition(|(at, _)| is_result(*at));
+            let others = Vec::from_iter(others.into_iter().map(|(_, part)| part));
+            Seen::any_of(results.into_iter().map(|(_, part)| part)).marked(self.of_all(&others))
+        };
+        let computed = || Seen::computed(self.of_all(parts));
+        if passes_on(node, self.flow, value) {
+            return picked(&|_| true);
+        } else if let Some(case) = node.get::<pg_sys::CaseExpr>() {
+            // The subject counts only through the tests that name it.
+            let tests = parts[usize::from(!case.arg.is_null())..].chunks_exact(2).map(|arm| arm[0]);
+            return Seen::any_of(case_results(case, parts).copied())
+                .marked(self.of_all(&Vec::from_iter(tests)));
+        } else if node.tag() == NodeTag::T_NullTest {
+            return Seen::computed(self.null_tested(parts[0]));
+        } else if let Some(rows) = node.get::<pg_sys::RowCompareExpr>() {
+            let (left, right) = parts.split_at(tree::length(rows.largs));
+            let pairs =
+                left.iter().zip(right).map(|(one, other)| self.compared(one, other, Comparison::Order));
+            return Seen::computed(pairs.fold(Marks::default(), Marks::and));
+        } else if let Some(element) =
+            node.get::<pg_sys::SubscriptingRef>().filter(|element| element.refassgnexpr.is_null())
+        {
+            let last = parts.len() - 1;
+            if element.refcontainertype != pg_sys::JSONBOID {
+                return picked(&|at| at == last);
+            }
+            let keys =
+                self.is_document(parts[last]).then(|| self.keys(&value.parts[..last], parts)).flatten();
+            return keys.map_or_else(computed, |keys| {
+                self.field(parts[last], &keys).marked(self.of_all(&parts[..last]))
+            });
+        }
+        let function = calls::built_in_name(node).unwrap_or_default();
+        if let Some(field) = self.of_document(&function, &value.parts, parts) {
+            return field;
+        }
+        match (function.as_str(), Comparison::of(node), parts) {
+            (_, Some(comparison), [one, other]) => Seen::computed(self.compared(one, other, comparison)),
+            ("count", ..) => Seen::computed(self.counted(parts)),
+            (
+                "min" | "max" | "any_value" | "array_agg" | "unnest" | "first_value" | "last_value"
+                | "nth_value",
+                ..,
+            ) => picked(&|at| at == 0),
+            ("lag" | "lead", ..) => picked(&|at| at != 1),
+            _ => computed(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Comparison {
+    Equality,
+    Order,
+}
+
+impl Comparison {
+    fn of(node: Tree) -> Option<Self> {
+        let plain = node.operator().filter(|_| node.tag() != NodeTag::T_NullIfExpr).map(|call| call.opno);
+        let operator = plain.or_else(|| Some(node.get::<pg_sys::ScalarArrayOpExpr>()?.opno))?;
+        let function = calls::built_in_name(node)?;
+        match catalog::operator_name(operator).as_str() {
+            "=" | "<>" => Some(Self::Equality),
+            "@>" | "<@" | "&&" if function.starts_with("array") => Some(Self::Equality),
+            "<" | "<=" | ">" | ">=" => Some(Self::Order),
+            _ => None,
+        }
+    }
+}
+
+/// Whether the node gives one value for the whole statement, if what is beneath it does.
+fn can_evaluate(node: Tree) -> bool {
+    use NodeTag::*;
+    // SAFETY: catalog lookups.
+    let is_settled = |function| unsafe {
+        pg_sys::func_volatile(function) as u8 != pg_sys::PROVOLATILE_VOLATILE
+            && !pg_sys::get_func_retset(function)
+    };
+    match node.tag() {
+        T_Const | T_SQLValueFunction | T_RelabelType | T_ArrayExpr | T_CoalesceExpr | T_CollateExpr
+        | T_CoerceToDomain => true,
+        T_BoolExpr | T_NullTest | T_CaseExpr | T_SubscriptingRef | T_FieldSelect => true,
+        T_Param => node
+            .get::<pg_sys::Param>()
+            .is_some_and(|param| param.paramkind == pg_sys::ParamKind::PARAM_EXTERN),
+        T_FuncExpr | T_OpExpr | T_NullIfExpr | T_CoerceViaIO => {
+            calls::functions(node).into_iter().all(is_settled)
+        }
+        _ => false,
+    }
+}
+
+/// Whether the node's value is one of its parts' values, or an array of them, in whatever type.
+fn passes_on(node: Tree, flow: &Flow, value: &Value) -> bool {
+    use NodeTag::*;
+    use pg_sys::SubLinkType::{ARRAY_SUBLINK, EXPR_SUBLINK};
+    let is_exact = |node: Tree| {
+        let ty = types::base(node.sql_type().oid);
+        ty == pg_sys::JSONBOID
+            || matches!(
+                types::of_value(ty),
+                Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric | Type::Text
+            )
+    };
+    match node.tag() {
+        T_Var | T_RelabelType | T_CollateExpr | T_CoerceToDomain | T_CoerceViaIO | T_ArrayCoerceExpr => true,
+        T_CoalesceExpr | T_MinMaxExpr | T_ArrayExpr => true,
+        T_Param | T_CaseTestExpr => !value.parts.is_empty(),
+        T_RangeTblFunction => {
+            node.get::<pg_sys::RangeTblFunction>().is_some_and(|call| call.funccolcount == 1)
+        }
+        T_SubLink => node
+            .get::<pg_sys::SubLink>()
+            .is_some_and(|link| matches!(link.subLinkType, EXPR_SUBLINK | ARRAY_SUBLINK)),
+        _ => match (node.get::<pg_sys::FuncExpr>(), &value.parts[..]) {
+            (Some(call), [argument]) if calls::is_built_in(call.funcid) => {
+                matches!(
+                    call.funcformat,
+                    pg_sys::CoercionForm::COERCE_EXPLICIT_CAST | pg_sys::CoercionForm::COERCE_IMPLICIT_CAST
+                ) && is_exact(node)
+                    && flow.node(*argument).is_some_and(is_exact)
+            }
+            _ => false,
+        },
+    }
+}

@@ -1,0 +1,74 @@
+//! How the current user sees tables, for code that only asks and reads no row.
+//!
+//! What is closed has no answer here: the table's own scan refuses it.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use pgrx::pg_sys::Oid;
+
+use super::reader::Reader;
+use super::store::Store;
+use super::{in_run, live, relation};
+use crate::govern::policy::{Access, Decision};
+use crate::govern::refusal::Subject;
+use crate::pg::types;
+use crate::plan::Type;
+
+pub struct Sight {
+    store: Store,
+    reader: Reader,
+    decisions: HashMap<Oid, Option<Rc<Decision>>>,
+}
+
+pub struct SeenColumn {
+    pub table: Oid,
+    pub number: i16,
+    pub subject: Subject,
+    pub name: String,
+    pub ty: Type,
+    pub access: Access,
+}
+
+impl Sight {
+    pub fn now() -> Self {
+        Self { store: Store::open(), reader: Reader::current(), decisions: HashMap::new() }
+    }
+
+    fn decision(&mut self, table: Oid) -> Option<Rc<Decision>> {
+        let is_open = |decision: &Decision| {
+            decision.require_approval().is_ok()
+                && decision.scopes(|_| Vec::new()).is_ok()
+                && decision.row_policies(|_| Vec::new()).is_ok()
+        };
+        let decide = || self.reader.before(&self.store, table).ok().filter(is_open).map(Rc::new);
+        self.decisions.entry(table).or_insert_with(decide).clone()
+    }
+
+    /// A column of a foreign table, or of an ordinary table as its masking view shows it.
+    pub fn column(&mut self, table: Oid, name: &str) -> Option<SeenColumn> {
+        let decision = self.decision(table)?;
+        let access = decision.access(name, &mut || self.store.key()).ok()?;
+        let (number, oid, typmod) = relation::column_named(table, name)?;
+        let ty = match types::declared(oid, typmod) {
+            _ if !relation::is_foreign(table) => live::type_of(oid),
+            // It may stand for a source's fractions, which a hash makes NULL.
+            Some(Type::Numeric) => Type::Float8,
+            declared => declared?,
+        };
+        Some(SeenColumn {
+            table,
+            number,
+            subject: decision.subject.clone(),
+            name: name.to_owned(),
+            ty,
+            access,
+        })
+    }
+
+    /// The table, if the reader sees only some of its rows.
+    pub fn filtered(&mut self, table: Oid) -> Option<Subject> {
+        let decision = self.decision(table)?;
+        in_run::hides_rows(&decision).then(|| decision.subject.clone())
+    }
+}
