@@ -73,7 +73,7 @@ END;
 -- The ways that are open to a role, for weir.explain_access.
 CREATE FUNCTION weir.open_ways(target oid, role oid)
   RETURNS TABLE (through text, attnames name[], masked boolean, reader bigint, limited_by text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN ATOMIC
   SELECT CASE WHEN w.way NOT IN (target, coalesce(t.masking_view, target)) THEN w.way::regclass::text END,
          coalesce(w.attnames, ARRAY(SELECT name FROM unnest(weir.attnames(w.way)) name
                                     WHERE has_column_privilege(role, w.way, name, 'SELECT'))),
@@ -98,7 +98,7 @@ END;
 
 -- The roles that pass by a governed table's masks. Their members do too, and so do superusers.
 CREATE FUNCTION weir.raw_readers(target oid) RETURNS text[]
-LANGUAGE sql STABLE BEGIN ATOMIC
+LANGUAGE sql STABLE SET jit = off BEGIN ATOMIC
   SELECT array_agg(weir.grantee_name(grantee) ORDER BY weir.grantee_name(grantee)) FROM (
     SELECT g.grantee FROM weir.ways_to(target) w JOIN pg_class c ON c.oid = w.way, weir.grants_on(w.way) g
     WHERE NOT w.masked AND CASE w.way WHEN w.base THEN g.grantee = c.relowner OR weir.is_raw_reader(target, g.grantee)
@@ -109,7 +109,7 @@ END;
 -- Privileges by which a role that is no raw reader could see what the table's policy hides, and the
 -- statements that leave it only the open columns. One that was passed on comes in a later call.
 CREATE FUNCTION weir.excess_grants(target oid) RETURNS TABLE (grantor oid, statements text, message text, hint text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN ATOMIC
   WITH hidden (attnames) AS (
     SELECT ARRAY(SELECT name FROM unnest(weir.attnames(target)) name WHERE (
       SELECT bool_and(status = 'approved' AND mask = 'none') FROM weir.classification
@@ -150,7 +150,7 @@ CREATE FUNCTION weir.narrow_grants(target regclass) RETURNS void
 
 -- Postgres does not say which tables a GRANT named. A new partition may have default privileges.
 CREATE FUNCTION weir.after_grant() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
   PERFORM weir.narrow_grants(relation) FROM weir.tables t
   WHERE generated_filter IS NOT NULL AND EXISTS (

@@ -164,7 +164,7 @@ END
 $$;
 
 CREATE FUNCTION weir.create_views(target regnamespace, view_schema text DEFAULT NULL) RETURNS regnamespace
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   own_name name := (SELECT nspname FROM pg_namespace WHERE oid = target);
   present name := (SELECT s.view_schema FROM weir.view_schemas s WHERE table_schema = own_name);
@@ -179,7 +179,7 @@ BEGIN
   ELSIF present <> wanted THEN
     RAISE duplicate_object USING MESSAGE = format('schema %s already has its views in %I', target, present);
   ELSIF present IS NULL THEN
-    IF NOT has_database_privilege(weir.actor(), current_database(), 'CREATE') THEN
+    IF NOT has_database_privilege(weir.caller(), current_database(), 'CREATE') THEN
       RAISE insufficient_privilege USING
         MESSAGE = format('permission denied for database %s', current_database()), DETAIL = 'The views need a new schema.';
     END IF;

@@ -55,3 +55,16 @@ def test_a_definer_function_acts_for_its_owner(db):
         db.run("RESET ROLE")
         owners = dict(db.rows("SELECT name, owner::text FROM weir.dashboards"))
     assert (owners["theirs"], owners["own"]) == (db.other, db.victim)
+
+
+@pytest.fixture
+def steward(db):
+    """The other role becomes a steward, and is then called by a superuser."""
+    with db.trial():
+        db.run(f"GRANT weir_steward TO {db.other}")
+        yield db
+
+
+def test_a_steward_s_code_does_not_borrow_its_caller_s_right_to_make_schemas(steward):
+    refused = attempt(steward, "SELECT as_other($$create_views('iceberg')$$)")
+    assert (refused.sqlstate, "for database" in refused.message) == ("42501", True)

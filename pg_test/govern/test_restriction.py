@@ -40,7 +40,11 @@ def test_a_governed_table_is_read_only_through_its_masking_view(session):
         error = session.error(statement)
         assert error.sqlstate == "42501", statement
         assert error.diag.message_hint == "Read its masking view, public.accounts_governed."
-    for table in ("accounts_governed", "above", "above a JOIN iceberg.people USING (email)"):
+    for table in (
+        "accounts_governed",
+        "above",
+        "above JOIN (SELECT id FROM iceberg.people) p USING (id)",
+    ):
         assert session.column(f"SELECT DISTINCT email FROM {table}") == ["[redacted]"]
     assert session.value("SELECT user_id FROM above") != 7
     assert session.rows("TABLE sibling") == []
@@ -145,8 +149,18 @@ EMAIL = "(SELECT min(email) FROM public.accounts)"
             "CREATE INDEX ON accounts (f(email))",
         ),
         ("SELECT", "ALTER TABLE accounts ADD CHECK (email::int > 0)"),
+        (
+            "CREATE MATERIALIZED VIEW m AS SELECT email::int FROM accounts WITH NO DATA",
+            "REFRESH MATERIALIZED VIEW m",
+        ),
+        (
+            "CREATE TEMP TABLE k AS SELECT 1 AS a; CREATE TEMP VIEW v AS TABLE k;"
+            f" CREATE POLICY p ON k USING ({EMAIL}::int > 0);"
+            " ALTER TABLE k ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+            "TABLE v",
+        ),
     ],
-    ids=["temporary", "lasting", "cascade", "rule", "trigger", "operator", "index", "check"],
+    ids=lambda statement: statement[:24],
 )
 def test_a_raw_reader_s_own_code_is_restricted_too(module_db, owner, made, making, using):
     restrict = "SELECT weir.restrict_transaction()"

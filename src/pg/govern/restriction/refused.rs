@@ -6,13 +6,20 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::govern::reader;
 use crate::pg::sql::{self, Snapshot};
 
-/// Takes the relations that a statement names, those that it only inserts into, all that it reads
-/// through views too, and whether only reviewed data may be read. Gives the first reason to refuse.
+/// Takes a statement's uses as three lists, and whether only reviewed data may be read. Gives the first
+/// reason to refuse.
+///
+/// A use that a view, a rule or a policy vouches for counts like the statement's own, with two
+/// exceptions: the system's views may read its tables, and a masking view's owner that view's table.
 const REFUSED: &str = "
     WITH RECURSIVE system (schemas) AS (
       SELECT ARRAY(SELECT oid FROM pg_namespace WHERE nspname IN ('pg_catalog', 'pg_toast', 'information_schema', 'weir'))
     ), beneath (relation, copy) AS (
-      SELECT relation, NULL::oid FROM unnest($1::oid[] || ARRAY(SELECT ev_class FROM pg_rewrite WHERE ev_class = ANY ($2::oid[]))) AS relation
+      SELECT c.oid, NULL::oid
+      FROM system, unnest($1::oid[], $2::oid[], $3::boolean[]) AS used (relation, voucher, only_inserts)
+      JOIN pg_class c ON c.oid = used.relation
+      WHERE (NOT only_inserts OR c.relhasrules) AND (voucher = 0 OR c.relnamespace <> ALL (schemas) AND NOT EXISTS (
+        SELECT FROM weir.tables t JOIN pg_class v ON v.oid = t.masking_view WHERE t.relation = c.oid AND v.relowner = voucher))
       UNION
       SELECT next, coalesce(copy, CASE relkind WHEN 'm' THEN c.oid END)
       FROM system, beneath b JOIN pg_class c ON c.oid = b.relation, LATERAL (
@@ -36,7 +43,7 @@ const REFUSED: &str = "
       WHERE c.relation = t.relation AND NOT c.queued AND (c.mask <> 'none' OR c.status <> 'approved')))
     UNION ALL
     SELECT 'private', oid::regclass::text, NULL FROM system, pg_class
-    WHERE oid = ANY ($3::oid[] || ARRAY(SELECT relation FROM beneath)) AND (
+    WHERE oid = ANY ($1::oid[] || ARRAY(SELECT relation FROM beneath)) AND (
       oid IN ('pg_statistic'::regclass, 'pg_statistic_ext_data'::regclass, 'pg_user_mapping'::regclass,
               'pg_largeobject'::regclass, 'weir.model_runs'::regclass, 'weir.job_runs'::regclass)
       OR oid IN (SELECT relation FROM beneath) AND relnamespace = ANY (schemas)
@@ -68,17 +75,15 @@ pub struct Refusal {
 }
 
 pub fn refusal(uses: &[Use]) -> Result<Option<Refusal>> {
-    let array = |wanted: fn(&Use) -> bool| {
-        let numbers = uses.iter().filter(|used| wanted(used)).map(|used| used.relation.to_u32().to_string());
-        format!("{{{}}}", Vec::from_iter(numbers).join(","))
-    };
+    let array = |part: fn(&Use) -> String| format!("{{{}}}", Vec::from_iter(uses.iter().map(part)).join(","));
     let arguments = [
-        &*array(|used| used.voucher == Oid::INVALID && !used.only_inserts()),
-        &array(|used| used.voucher == Oid::INVALID && used.only_inserts()),
-        &array(|used| !used.only_inserts()),
+        &*array(|used| used.relation.to_u32().to_string()),
+        &array(|used| used.voucher.to_u32().to_string()),
+        &array(|used| used.only_inserts().to_string()),
         &reader::reads_only_reviewed().to_string(),
     ];
-    let rows = sql::read(Snapshot::Fresh, REFUSED, &arguments)?;
+    // Postgres expects far more rows of a recursive query than this one has, and would compile it.
+    let rows = sql::with_settings(&[(c"jit", c"off")], || sql::read(Snapshot::Fresh, REFUSED, &arguments))?;
     let Some(row) = rows.first() else { return Ok(None) };
     let relation = row.text(1)?.to_owned();
     let message = format!("permission denied for {relation} in a restricted session");
