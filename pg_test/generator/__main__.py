@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from generator.compare import comparer
+from generator import compare, compare_masked
 
 
 def main() -> None:
@@ -12,8 +12,10 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100_000)
     parser.add_argument("--failures", type=int, default=10, help="stop after this many")
     parser.add_argument("--timeout", type=int, default=20, help="for a statement, in seconds")
+    parser.add_argument("--masked", action="store_true", help="reads and writes of masked values")
     arguments = parser.parse_args()
     failures = 0
+    comparer = compare_masked.comparer if arguments.masked else compare.comparer
     with comparer(arguments.timeout) as queries:
         for done, seed in enumerate(range(arguments.seed, arguments.seed + arguments.count), 1):
             if report := queries.check(seed):
@@ -23,12 +25,7 @@ def main() -> None:
                 break
             if done % 5000 == 0:
                 print(f"{done} queries, {failures} differences", file=sys.stderr)
-    counts = queries.counts
-    print(
-        f"{counts['rows'] + counts['empty']} queries compared ({counts['empty']} with no rows,"
-        f" {counts['moved']} on Iceberg after ClickHouse timed out),"
-        f" {counts['invalid']} more left out as Postgres refused them, {failures} differences"
-    )
+    print(f"{queries.summary()}, {failures} differences")
     sys.exit(1 if failures else 0)
 
 

@@ -44,13 +44,16 @@ def _govern(database: Database) -> None:
     for table, condition in (_ROW_POLICIES | {"customers": f"region IN {_REGIONS}"}).items():
         database.run(f"DELETE FROM heap.{table} WHERE ({condition}) IS NOT TRUE")
     # A hash has a secret key, so masked values can only be had from a plain scan.
+    database.run("SET weir.store_masked = on")
     for table, classes in _MASKED.items():
         for column in classes:
-            changed = database.run(
+            stored = f"SELECT {column} FROM heap.{table} ORDER BY id"
+            raw = database.column(stored)
+            database.run(
                 f"UPDATE heap.{table} h SET {column} = m.{column} FROM iceberg.{table} m"
-                f" WHERE m.id = h.id AND m.{column} IS DISTINCT FROM h.{column}"
+                " WHERE m.id = h.id"
             )
-            assert changed.rowcount, f"{table}.{column} is not masked"
+            assert database.column(stored) != raw, f"{table}.{column} is not masked"
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,12 @@ class Comparer:
         expected = database.answer(on_heap(sql))
         self.counts["invalid" if expected.sqlstate else "rows" if expected.rows else "empty"] += 1
         problem = _compare(database, sql, pushdown, expected)
+        if problem and seed % 2 and "cannot test masked values" in problem.text:
+            # compare_masked.py checks such refusals. The query still has an answer without policies.
+            self.counts["unmasked"] += 1
+            database = self.databases[0]
+            expected = database.answer(on_heap(sql))
+            problem = _compare(database, sql, pushdown, expected)
         if not problem:
             return None
         if problem.sqlstate == _TIMED_OUT and "clickhouse." in sql:
@@ -95,8 +104,17 @@ class Comparer:
             found = _compare(database, smaller, pushdown, database.answer(on_heap(smaller)))
             if found and found.sqlstate == problem.sqlstate:
                 sql, problem, candidates = smaller, found, simpler(made)
-        policies = "with" if seed % 2 else "without"
+        policies = "with" if database is self.databases[1] else "without"
         return f"-- seed {seed}, {policies} policies, pushdown {pushdown}\n{sql};\n{problem.text}"
+
+    def summary(self) -> str:
+        counts = self.counts
+        return (
+            f"{counts['rows'] + counts['empty']} queries compared ({counts['empty']} with no rows,"
+            f" {counts['moved']} on Iceberg after ClickHouse timed out,"
+            f" {counts['unmasked']} without policies after a condition on a mask was refused),"
+            f" {counts['invalid']} more left out as Postgres refused them"
+        )
 
 
 def _build(origin: int | Tree) -> tuple[str, Tree]:
