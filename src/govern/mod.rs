@@ -15,6 +15,7 @@ pub mod review;
 pub mod sample;
 pub mod scope;
 pub mod showing;
+pub mod stored;
 pub mod survey;
 pub mod update;
 

@@ -66,7 +66,7 @@ impl Showing {
 impl Input {
     fn of(ty: &Type) -> Option<Self> {
         match ty {
-            Type::Int2 | Type::Int4 | Type::Int8 | Type::Decimal { scale: 0, .. } | Type::Numeric => {
+            Type::Int2 | Type::Int4 | Type::Int8 | Type::Decimal { .. } | Type::Numeric => {
                 Some(Self::Integer)
             }
             Type::Text => Some(Self::Text),

@@ -1,6 +1,7 @@
 //! The closed set of masks. Each keeps its column's type and cannot fail: a value that a mask has
 //! no form for becomes NULL.
 
+mod convert;
 mod fields;
 mod hash;
 mod text;
@@ -15,6 +16,7 @@ use arrow::datatypes::{
     Date32Type, Decimal128Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
 use chrono::{Datelike, NaiveDate};
+pub use convert::convert;
 pub use fields::{Fields, Listed};
 pub use hash::Key;
 
@@ -70,6 +72,8 @@ pub enum Mask {
     Hash(Key),
     /// A mask for each field of a `jsonb` value.
     Fields(Arc<Fields>),
+    /// Hides nothing: it turns the hashes of version 1 that a model has stored into today's.
+    Convert,
 }
 
 impl Mask {
@@ -80,7 +84,7 @@ impl Mask {
             Self::Redact => MaskKind::Redact,
             Self::Partial => MaskKind::Partial,
             Self::Truncate => MaskKind::Truncate,
-            Self::Hash(_) => MaskKind::Hash,
+            Self::Hash(_) | Self::Convert => MaskKind::Hash,
         }
     }
 
@@ -92,6 +96,7 @@ impl Mask {
             Self::Truncate => "truncate",
             Self::Hash(_) => "hash",
             Self::Fields(_) => "fields",
+            Self::Convert => "convert_hash",
         }
     }
 
@@ -106,7 +111,8 @@ impl Mask {
                 Self::Hash(_),
                 Text | Bytea | Uuid | Int2 | Int4 | Int8 | Decimal { scale: 0, .. } | Numeric,
             )
-            | (Self::Fields(_), Json) => None,
+            | (Self::Fields(_), Json)
+            | (Self::Convert, _) => None,
             (_, Array(element)) if self.constant(element).is_none() => None,
             _ => Some(Value::Null),
         }
@@ -119,7 +125,7 @@ impl Mask {
 
     /// `value`, masked.
     pub fn over(&self, value: Expr) -> Expr {
-        let is_decimal = matches!(value.ty, Type::Decimal { .. });
+        let is_decimal = matches!(value.ty, Type::Decimal { scale: 0, .. });
         let value = if is_decimal { typing::widen(value, &ANY_INTEGER) } else { value };
         Expr { op: Op::Mask(self.clone()), ty: value.ty.clone(), args: vec![value] }
     }
@@ -130,6 +136,7 @@ impl Mask {
             return Value::to_array(&vec![constant; values.len()], ty);
         }
         Ok(match (self, ty) {
+            (Self::Convert, _) => convert(values)?,
             (_, Type::Array(element)) => {
                 let (field, offsets, elements, nulls) = values.as_list::<i32>().clone().into_parts();
                 Arc::new(ListArray::try_new(field, offsets, self.apply(&elements, element)?, nulls)?)
@@ -151,7 +158,7 @@ impl Mask {
 
     fn of_text(&self, value: &str) -> Option<String> {
         match self {
-            Self::Null | Self::Fields(_) => None,
+            Self::Null | Self::Fields(_) | Self::Convert => None,
             Self::Redact => Some(REDACTED.to_owned()),
             Self::Partial => Some(text::partial(value)),
             Self::Truncate => Some(

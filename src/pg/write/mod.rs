@@ -28,10 +28,8 @@ use super::report::OrRaise;
 use super::{govern, tree};
 use crate::error::{Error, Result, SqlState};
 use crate::govern::guard;
+pub use crate::govern::stored::PROGRESS;
 use crate::source::Table;
-
-/// The snapshot summary's property in which a pipeline keeps how far it has come.
-pub const PROGRESS: &str = "weir.progress";
 
 pub fn install(routine: &mut pg_sys::FdwRoutine) {
     routine.AddForeignUpdateTargets = Some(plan::add_targets);
