@@ -160,6 +160,7 @@ fn column(store: &Store, decision: &Decision, name: &str) -> Result<Verdict> {
     let reasons: Vec<_> = masked.chain(raw).collect();
     Ok(match &access.mask {
         Some(mask) => (Level::Part, format!("{}: {}", mask.name(), reasons.join("; "))),
+        None if access.stored.is_some() => (Level::Part, "its model stored masked values".to_owned()),
         None if reasons.is_empty() => {
             (Level::All, format!("class {} has no mask", decision.approved(name)?.class))
         }
