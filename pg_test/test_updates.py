@@ -212,7 +212,7 @@ def test_pg_upgrade_keeps_every_row_and_policy(db):
         with Session(old.connect()) as session:
             session.run("CREATE EXTENSION weir")
             put_to_use(db, session)
-            session.run("CREATE TABLE live AS TABLE t; SELECT weir.govern('live')")
+            session.run("CREATE TABLE live AS SELECT id FROM t; SELECT weir.govern('live')")
             session.run("SELECT weir.create_views('public')")
             session.run("CALL weir.run('mart.m')")
             before, columns = stored_rows(session)

@@ -55,7 +55,8 @@ def test_an_update_keeps_a_partition_s_readers_and_names_later_grantees(cluster)
             INSERT INTO weir.tables (relation, status, identity, classified, generated_filter)
               VALUES ('t', 'approved', '', 2, 'true');
             INSERT INTO weir.classification
-              (relation, attname, identity, remote_name, remote_type, class, mask, scopes_rows, status)
+              (relation, attname, identity, remote_name, remote_type,
+               class, mask, scopes_rows, status)
               VALUES ('t', 'id', 'id', 'id', '', 'none', 'none', false, 'approved'),
                      ('t', 'email', 'email', 'email', '', 'email', 'redact', false, 'approved');
             CREATE POLICY weir_raw_readers ON t TO app, postgres USING (true);
