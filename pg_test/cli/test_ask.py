@@ -191,6 +191,57 @@ def test_sql_in_a_code_block_is_run_once(ask, endpoint):
     assert result.stdout.count("(1 row)") == 1
 
 
+def finishing(step, reason, tokens=10):
+    reply = json.loads(step[1]) | {"usage": {"completion_tokens": tokens}}
+    reply["choices"][0]["finish_reason"] = reason
+    return 200, json.dumps(reply)
+
+
+def test_a_token_limit_is_sent_under_the_name_that_the_endpoint_takes(ask, endpoint):
+    renamed = (400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
+    too_large = (400, "'max_tokens' or 'max_completion_tokens' is too large")
+    result = ask([too_large, renamed, says("Hello."), renamed], stdin="a\nb\nc\n")
+    limits = [{k: v for k, v in r.items() if k.startswith("max_")} for r in endpoint.requests]
+    assert limits == [{"max_tokens": 4096}] * 2 + [{"max_completion_tokens": 4096}] * 2
+    assert "Hello." in result.stdout and result.stderr.count("lower --max-tokens") == 2
+
+
+def test_nothing_of_a_reply_that_was_cut_is_run(ask, endpoint):
+    cut = [
+        finishing(queries(COUNT), "length"),
+        finishing(queries(COUNT), "content_filter"),
+        finishing(queries(COUNT), "tool_calls", tokens=300),
+        finishing(says(f"```sql\n{COUNT}\n```\nNo, rather"), "length"),
+        finishing(says(f"```sql\n{COUNT} WH"), "length"),
+        finishing(completion(content="", reasoning_content="Let me"), "length"),
+    ]
+    result = ask(cut, "--max-tokens=300", stdin="count\n" * len(cut))
+    assert result.stderr.count("cut short, so none of it was run") == len(cut)
+    assert result.stdout == ""
+    assert endpoint.requests[0]["max_tokens"] == 300
+    whole = finishing(queries(COUNT), "tool_calls")
+    result = ask([whole, finishing(says("There are twen"), "length")], "count")
+    assert "(1 row)" in result.stdout and "twen\n(The model's answer was cut" in result.stdout
+
+
+def test_reasoning_and_thought_signatures_go_back(ask, endpoint):
+    function = {"name": "query", "arguments": json.dumps({"sql": COUNT}, separators=(",", ":"))}
+    signature = {"google": {"thought_signature": "c2lnbmVk"}}
+    call = {"id": "c1", "type": "function", "function": function, "extra_content": signature}
+    details = [{"type": "reasoning.encrypted", "data": "c2VhbGVk"}]
+    first = {"content": "", "reasoning_content": "Count.", "reasoning_details": details}
+    last = {"content": "Twenty.", "reasoning_content": "", "extra_content": signature}
+    script = [
+        completion(**first, tool_calls=[call | {"index": 0}], annotations=[], reasoning=None),
+        completion(**last),
+        says("Yes."),
+    ]
+    ask(script, stdin="How many?\nSure?\n")
+    own = [[m for m in r["messages"] if m.pop("role") == "assistant"] for r in endpoint.requests]
+    first["tool_calls"] = [call]
+    assert own == [[], [first], [first, last]]
+
+
 def test_a_chart_is_drawn_and_saved_and_no_escape_reaches_the_terminal(ask, tmp_path):
     sql = "SELECT chr(27) || '[2Jorg' AS label, count(*) FROM iceberg.people"
     page = tmp_path / "chart.html"

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
-use super::endpoint::{Endpoint, ToolCall};
+use super::endpoint::{Endpoint, Reply, ToolCall};
 use crate::chart::{Kind, Spec};
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -13,6 +13,7 @@ use crate::tools::{self, Answer, Call, Output, Tools};
 
 const MOST_STEPS: usize = 12;
 const MOST_CALLS_A_STEP: usize = 8;
+const SQL_FENCE: &str = "```sql";
 const SHOWN_ROWS: usize = 20;
 const SHOWN_BARS: usize = 60;
 /// Of the tables that match a question, so many are listed for the model, and so many described.
@@ -51,13 +52,17 @@ impl Conversation {
             let messages =
                 Vec::from_iter([&system].into_iter().chain(self.history.iter().flatten()).chain(&turn));
             let mut reply = self.endpoint.complete(&messages, &self.stop)?;
+            let has_query = !self.has_queried && reply.text.contains(SQL_FENCE);
+            if reply.cut_short && (has_query || !reply.calls.is_empty()) {
+                return Err(self.endpoint.cut());
+            }
             if !reply.calls.is_empty() {
                 reply.calls.truncate(MOST_CALLS_A_STEP);
-                turn.extend(self.carry_out(&reply.text, reply.calls, step)?);
+                turn.extend(self.carry_out(reply, step)?);
                 continue;
             }
-            turn.push(json!({"role": "assistant", "content": reply.text}));
-            if let Some(sql) = written_sql(&reply.text).filter(|_| !self.has_queried) {
+            turn.push(reply.extras.hand_back(json!({"role": "assistant", "content": reply.text})));
+            if let Some(sql) = written_sql(&reply.text).filter(|_| has_query) {
                 let result = self.use_tool(Ok(Call::Query { sql: sql.to_owned() }))?;
                 turn.push(json!({"role": "user", "content": format!("The query gave: {result}")}));
                 continue;
@@ -97,9 +102,9 @@ impl Conversation {
     }
 
     /// The model's message, and then one with each call's outcome.
-    fn carry_out(&mut self, text: &str, calls: Vec<ToolCall>, step: usize) -> Result<Vec<Value>> {
+    fn carry_out(&mut self, reply: Reply, step: usize) -> Result<Vec<Value>> {
         let (mut echoed, mut messages) = (Vec::new(), Vec::new());
-        for (at, ToolCall { id, function }) in calls.into_iter().enumerate() {
+        for (at, ToolCall { id, function, extras }) in reply.calls.into_iter().enumerate() {
             let id = id.filter(|id| !id.is_empty()).unwrap_or_else(|| format!("call_{step}_{at}"));
             let arguments = match function.arguments {
                 Value::String(text) => serde_json::from_str(&text)
@@ -109,14 +114,14 @@ impl Conversation {
             // Servers refuse a history with arguments that are not an object.
             let sent =
                 arguments.iter().find(|value| value.is_object()).map_or("{}".to_owned(), Value::to_string);
-            echoed.push(
-                json!({"id": id, "type": "function", "function": {"name": function.name, "arguments": sent}}),
-            );
+            let called = function.extras.hand_back(json!({"name": function.name, "arguments": sent}));
+            echoed.push(extras.hand_back(json!({"id": id, "type": "function", "function": called})));
             let outcome =
                 self.use_tool(arguments.and_then(|arguments| Call::parse(&function.name, arguments)))?;
             messages.push(json!({"role": "tool", "tool_call_id": id, "content": outcome}));
         }
-        messages.insert(0, json!({"role": "assistant", "content": text, "tool_calls": echoed}));
+        let own = json!({"role": "assistant", "content": reply.text, "tool_calls": echoed});
+        messages.insert(0, reply.extras.hand_back(own));
         Ok(messages)
     }
 
@@ -172,5 +177,5 @@ impl Conversation {
 
 /// A model that cannot call tools writes its query in a code block.
 fn written_sql(text: &str) -> Option<&str> {
-    Some(text.split_once("```sql")?.1.split_once("```")?.0.trim())
+    Some(text.split_once(SQL_FENCE)?.1.split_once("```")?.0.trim())
 }

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use ureq::Agent;
 use ureq::http::{HeaderValue, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -17,6 +17,21 @@ use crate::tools;
 
 const LARGEST_REPLY: u64 = 4 << 20;
 const LONGEST_QUOTE: usize = 300;
+/// The reasons to finish that leave a reply incomplete.
+const CUT: [&str; 5] = ["length", "max_tokens", "model_length", "content_filter", "error"];
+/// Where providers put a model's reasoning or its signature. Some refuse a conversation that lacks
+/// these, and others one with members that they do not know, so the rest is not handed back.
+const REASONING: [&str; 7] = [
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "thinking_blocks",
+    "thought_signature",
+    "extra_content",
+    "provider_specific_fields",
+];
+/// Most servers know only the first name, and OpenAI's reasoning models take only the second.
+const LIMIT_NAMES: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 
 pub struct Endpoint {
     agent: Agent,
@@ -24,12 +39,31 @@ pub struct Endpoint {
     model: Option<String>,
     key: Option<String>,
     timeout: Duration,
+    max_tokens: u32,
+    limit_name: &'static str,
+}
+
+/// The members of a message or a call that Weir does not read.
+#[derive(Deserialize)]
+pub struct Extras(Map<String, Value>);
+
+impl Extras {
+    /// Adds the reasoning among them to the object that repeats their message or call.
+    pub fn hand_back(&self, mut echo: Value) -> Value {
+        for name in REASONING {
+            if let Some(value) = self.0.get(name).filter(|value| !value.is_null()) {
+                echo[name] = value.clone();
+            }
+        }
+        echo
+    }
 }
 
 pub struct Reply {
     pub text: String,
     pub calls: Vec<ToolCall>,
-    /// The model ran out of tokens.
+    pub extras: Extras,
+    /// The model was stopped, as when it runs out of tokens. Half a query may still be valid SQL.
     pub cut_short: bool,
 }
 
@@ -37,6 +71,8 @@ pub struct Reply {
 pub struct ToolCall {
     pub id: Option<String>,
     pub function: Function,
+    #[serde(flatten)]
+    pub extras: Extras,
 }
 
 #[derive(Deserialize)]
@@ -45,11 +81,15 @@ pub struct Function {
     /// JSON inside a string, as the API has it. Some servers send the object itself.
     #[serde(default)]
     pub arguments: Value,
+    #[serde(flatten)]
+    pub extras: Extras,
 }
 
 #[derive(Deserialize)]
 struct Completion {
     choices: Vec<Choice>,
+    #[serde(default)]
+    usage: Value,
 }
 
 #[derive(Deserialize)]
@@ -62,10 +102,18 @@ struct Choice {
 struct Message {
     content: Option<String>,
     tool_calls: Option<Vec<ToolCall>>,
+    #[serde(flatten)]
+    extras: Extras,
 }
 
 impl Endpoint {
-    pub fn new(base: &str, model: Option<String>, key: Option<String>, timeout: Duration) -> Result<Self> {
+    pub fn new(
+        base: &str,
+        model: Option<String>,
+        key: Option<String>,
+        timeout: Duration,
+        max_tokens: u32,
+    ) -> Result<Self> {
         let base = base.trim();
         let (path, query) = base.split_at(base.find('?').unwrap_or(base.len()));
         let path = path.trim_end_matches('/').trim_end_matches("/chat/completions");
@@ -88,7 +136,15 @@ impl Endpoint {
             .max_redirects(0)
             .max_idle_connections(0)
             .http_status_as_error(false);
-        Ok(Self { agent: agent.build().into(), uri, model, key, timeout })
+        Ok(Self {
+            agent: agent.build().into(),
+            uri,
+            model,
+            key,
+            timeout,
+            max_tokens,
+            limit_name: LIMIT_NAMES[0],
+        })
     }
 
     /// Without the parts of the URL that may be secret.
@@ -96,33 +152,49 @@ impl Endpoint {
         self.uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default()
     }
 
-    pub fn complete(&self, messages: &[&Value], stop: &Stop) -> Result<Reply> {
+    pub fn complete(&mut self, messages: &[&Value], stop: &Stop) -> Result<Reply> {
         let tools = tools::definitions().map(|tool| {
             let function =
                 json!({"name": tool.name, "description": tool.description, "parameters": tool.parameters});
             json!({"type": "function", "function": function})
         });
-        let mut request = json!({"messages": messages, "tools": tools});
+        let mut request = json!({"messages": messages, "tools": tools, self.limit_name: self.max_tokens});
         if let Some(model) = &self.model {
             request["model"] = json!(model);
         }
         let (status, body) = self.post(request.to_string(), stop)?;
+        let [usual, newer] = LIMIT_NAMES;
+        if status == 400 && self.limit_name == usual && is_about_the_name(&body) {
+            self.limit_name = newer;
+            return self.complete(messages, stop);
+        }
         let name = self.name();
         if status != 200 {
             let error = Error::new(format!("the endpoint at {name} answered with HTTP status {status}"));
             return Err(Error { hint: advice(status).map(str::to_owned), ..error.detail(self.quote(&body)) });
         }
-        let choice =
-            serde_json::from_slice(&body).ok().and_then(|Completion { choices }| choices.into_iter().next());
-        let Some(Choice { message, finish_reason }) = choice else {
+        let first = |Completion { choices, usage }| Some((choices.into_iter().next()?, usage));
+        let Some((Choice { message, finish_reason }, usage)) =
+            serde_json::from_slice(&body).ok().and_then(first)
+        else {
             let error = Error::new(format!("the endpoint at {name} did not answer with a chat completion"));
             return Err(error.detail(self.quote(&body)));
         };
         let (text, calls) = (message.content.unwrap_or_default(), message.tool_calls.unwrap_or_default());
-        if text.trim().is_empty() && calls.is_empty() {
-            return Err(Error::new(format!("the model at {name} answered with nothing")));
+        // Some servers give the usual reason even then.
+        let cut_short = finish_reason.is_some_and(|reason| CUT.contains(&reason.to_lowercase().as_str()))
+            || usage["completion_tokens"].as_u64() == Some(self.max_tokens.into());
+        match (text.trim().is_empty() && calls.is_empty(), cut_short) {
+            (true, true) => Err(self.cut()),
+            (true, false) => Err(Error::new(format!("the model at {name} answered with nothing"))),
+            (false, _) => Ok(Reply { text, calls, extras: message.extras, cut_short }),
         }
-        Ok(Reply { text, calls, cut_short: finish_reason.as_deref() == Some("length") })
+    }
+
+    pub fn cut(&self) -> Error {
+        Error::new(format!("the reply of the model at {} was cut short, so none of it was run", self.name()))
+            .detail(format!("A reply may have {} tokens, reasoning included.", self.max_tokens))
+            .hint("Allow it more with --max-tokens, or ask for less at once.")
     }
 
     /// The request has a thread of its own, so that Ctrl-C can leave it behind.
@@ -177,10 +249,18 @@ impl Endpoint {
     }
 }
 
+/// Whether a refusal asks for the limit under its newer name. One of the limit's size may quote that too.
+fn is_about_the_name(refusal: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(refusal);
+    text.contains(LIMIT_NAMES[1]) && text.contains("support")
+}
+
 fn advice(status: u16) -> Option<&'static str> {
     Some(match status {
         300..400 => "A redirect is not followed. Name the new address with --endpoint.",
-        400 | 413 | 422 => "Check --model. If the conversation is too long for it, type \\reset.",
+        400 | 413 | 422 => {
+            "Check --model. If the conversation is too long for it, type \\reset or lower --max-tokens."
+        }
         401 | 403 => "Put the endpoint's key in WEIR_API_KEY.",
         404 => "Check --model, and that the URL ends as the API's base does, usually in /v1.",
         _ => return None,

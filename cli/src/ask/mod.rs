@@ -34,6 +34,9 @@ pub struct Arguments {
     /// Seconds to wait for each of the model's replies
     #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = tools::seconds)]
     timeout: Duration,
+    /// The most tokens in each of the model's replies, its reasoning included
+    #[arg(long, value_name = "COUNT", default_value = "4096", value_parser = clap::value_parser!(u32).range(1..))]
+    max_tokens: u32,
     #[command(flatten)]
     allowance: Allowance,
 }
@@ -44,8 +47,8 @@ pub fn run(target: Target, arguments: Arguments) -> Result<()> {
             .detail("The endpoint will get your questions, catalogue entries and query results.")
             .hint("Name an OpenAI-compatible one with --endpoint URL or WEIR_ENDPOINT."));
     };
-    let endpoint =
-        Endpoint::new(&base, arguments.model, std::env::var("WEIR_API_KEY").ok(), arguments.timeout)?;
+    let key = std::env::var("WEIR_API_KEY").ok();
+    let endpoint = Endpoint::new(&base, arguments.model, key, arguments.timeout, arguments.max_tokens)?;
     let greeting = format!("Questions, catalogue entries and results go to {}.\n{COMMANDS}", endpoint.name());
     let tools = Tools::open(target, "weir ask", &arguments.allowance)?;
     let stop = Stop::on_interrupt()?;
