@@ -49,7 +49,14 @@ CREATE TABLE weir.tables (
   -- What weir.govern generated for an ordinary table.
   masking_view regclass,
   generated_filter text,
-  scanned_at timestamptz
+  scanned_at timestamptz,
+  -- Its row in weir.sources, and what the last scan learned of a ClickHouse table's past.
+  kept_by text,
+  source_history text,
+  -- Set while it is denied because its source was, through another table.
+  status_unless_denied weir.review_status,
+  -- weir.reading as of its approval.
+  reading jsonb
 );
 
 CREATE FUNCTION weir.dotted(attname name, path text[]) RETURNS text
@@ -77,6 +84,8 @@ CREATE TABLE weir.classification (
   -- The column is at the source, and joins the table's definition once it is approved.
   queued boolean NOT NULL DEFAULT false,
   scanned_at timestamptz,
+  -- When it last took over a decision that was made through another table or column.
+  bound_at timestamptz,
   PRIMARY KEY (relation, attname, path),
   -- Carries a change of class here, and fails a restore that lost such a change.
   FOREIGN KEY (class, mask, scopes_rows) REFERENCES weir.classes (class, mask, scopes_rows) ON UPDATE CASCADE,
@@ -108,6 +117,8 @@ CREATE TABLE weir.row_policies (
   -- As Postgres prints it with pg_catalog alone on the search path.
   using_expr text NOT NULL,
   attnames name[] NOT NULL,
+  -- A source's column that the policy tests and the table does not declare.
+  lacks text,
   PRIMARY KEY (relation, name)
 );
 

@@ -69,6 +69,23 @@ BEGIN
 END
 $$;
 
+-- A decision must not look as if it protected a table that anyone can still read past it.
+CREATE FUNCTION weir.require_enforced(target regclass) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM weir.require_governable(target);
+  IF target IN (TABLE weir.foreign_tables) OR EXISTS (SELECT FROM weir.enforced_tables WHERE relation = target) THEN
+    RETURN;
+  END IF;
+  PERFORM weir.require_reader(target);
+  RAISE object_not_in_prerequisite_state USING
+    MESSAGE = format('table "%s" is not governed, so nothing would enforce its review', target),
+    HINT = CASE WHEN EXISTS (SELECT FROM weir.family(target) AS member WHERE member IN (TABLE weir.foreign_tables))
+                THEN 'Review each of its foreign partitions or children. Their rules hold through it too.'
+                ELSE format('Run SELECT * FROM weir.govern(%L) first.', target) END;
+END
+$$;
+
 -- An ordinary table comes under review only through a steward who may read it anyway.
 CREATE FUNCTION weir.require_reader(target regclass) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -99,6 +116,7 @@ BEGIN
   IF NOT EXISTS (SELECT FROM weir.tables WHERE relation = target) THEN
     PERFORM weir.require_reader(target);
   END IF;
+  PERFORM weir.hold_source(target);
   INSERT INTO weir.hash_key
   SELECT 1, sha384(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()))
   WHERE NOT EXISTS (SELECT FROM weir.hash_key)
@@ -144,6 +162,10 @@ BEGIN
     UPDATE weir.classification SET queued = false, attname = declared
     WHERE relation = target AND attname = queued_column.attname;
   END LOOP;
+  -- A row policy may have been waiting for one of them.
+  IF FOUND THEN
+    PERFORM weir.bind_table(target);
+  END IF;
 END
 $$;
 
@@ -159,6 +181,9 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   IF wanted <> 'pending' THEN
     PERFORM weir.drop_requests(target);
+  END IF;
+  IF wanted = 'approved' THEN
+    UPDATE weir.tables SET reading = weir.reading(target), status_unless_denied = NULL WHERE relation = target;
   END IF;
   UPDATE weir.tables SET status = wanted WHERE relation = target AND status <> wanted;
   IF FOUND THEN
@@ -202,7 +227,8 @@ BEGIN
   DELETE FROM weir.classes c
   WHERE class = new.class AND (class, mask, scopes_rows) IN (TABLE weir.shipped_classes)
     AND class NOT IN (SELECT class FROM weir.classification UNION ALL SELECT class FROM weir.row_grants
-                      UNION ALL SELECT class FROM weir.pii_grants UNION ALL SELECT class FROM weir.recognisers);
+                      UNION ALL SELECT class FROM weir.pii_grants UNION ALL SELECT class FROM weir.recognisers
+                      UNION ALL SELECT class FROM weir.source_rules WHERE class IS NOT NULL);
   RETURN new;
 END
 $$;
@@ -227,9 +253,10 @@ CREATE TRIGGER after_change AFTER INSERT OR UPDATE OR DELETE ON weir.classes
 CREATE FUNCTION weir.before_reclassifying() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  -- Stewards can set neither scanned_at, which a scan does, nor the class's meaning, which the
+  -- Stewards can set neither the times, which scans and binding do, nor the class's meaning, which the
   -- foreign key does.
-  IF (new.scanned_at, new.mask, new.scopes_rows) IS NOT DISTINCT FROM (old.scanned_at, old.mask, old.scopes_rows) THEN
+  IF (new.scanned_at, new.bound_at, new.mask, new.scopes_rows)
+     IS NOT DISTINCT FROM (old.scanned_at, old.bound_at, old.mask, old.scopes_rows) THEN
     SELECT true, 1, format('decided by %s', weir.actor()) INTO new.explicit, new.confidence, new.evidence;
   END IF;
   SELECT mask, scopes_rows INTO new.mask, new.scopes_rows FROM weir.class_named(new.class);
@@ -254,9 +281,12 @@ BEGIN
     SELECT relation, bool_or(n.status = 'approved' AND o.status <> 'approved') AS approves,
            array_agg(n.column_name ORDER BY attname, path) AS names,
            array_agg(format('class %s, %s', n.class, n.status) || format(' (was %s, %s)', o.class, o.status)
-                     ORDER BY attname, path) AS details
+                     ORDER BY attname, path) AS details,
+           array_agg(o::weir.classification ORDER BY attname, path) AS before,
+           array_agg(n::weir.classification ORDER BY attname, path) AS after
     FROM old_rows o JOIN new_rows n USING (relation, attname, path)
     WHERE (o.class, o.status, o.explicit, o.mask, o.scopes_rows) <> (n.class, n.status, n.explicit, n.mask, n.scopes_rows)
+      AND n.bound_at IS NOT DISTINCT FROM o.bound_at
     GROUP BY relation ORDER BY relation
   LOOP
     review := weir.begin_change(changed.relation);
@@ -268,6 +298,7 @@ BEGIN
       AND (c.relation, c.attname) = (n.relation, n.attname) AND NOT c.explicit AND c.status <> 'denied'
       AND weir.is_beneath(c.path, n.path);
     PERFORM weir.recount(changed.relation);
+    PERFORM weir.share_changes(changed.relation, changed.before, changed.after);
     IF changed.approves AND review.status <> 'denied' AND review.identity IS NOT NULL AND NOT EXISTS (
       SELECT FROM weir.classification WHERE relation = changed.relation AND status = 'pending' AND path = '{}' AND NOT queued
     ) THEN
@@ -314,6 +345,7 @@ BEGIN
     IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = review.masking_view AND attname = old_name) THEN
       EXECUTE format('ALTER VIEW %s RENAME COLUMN %I TO %I', review.masking_view, old_name, new_name);
     END IF;
+    PERFORM weir.bind_table(target);
     PERFORM weir.generate(target);
   END LOOP;
 END
@@ -350,6 +382,9 @@ BEGIN
     ELSIF NOT weir.is_reviewed(dropped.objid) THEN
       CONTINUE;
     ELSIF dropped.objsubid = 0 THEN
+      PERFORM weir.hold_source(dropped.objid);
+      DELETE FROM weir.sources WHERE dropped.object_type = 'table'
+        AND source = (SELECT kept_by FROM weir.tables WHERE relation = dropped.objid);
       DELETE FROM weir.tables WHERE relation = dropped.objid;
       INSERT INTO weir.history (role, action, relation) VALUES (weir.actor(), 'drop table', dropped.object_identity);
     ELSE
@@ -362,6 +397,7 @@ BEGIN
       END IF;
       -- A foreign column's class stays with the source's column. An ordinary one has only its name.
       IF dropped.object_type = 'table column' THEN
+        PERFORM weir.keep_dropped_column(dropped.objid, dropped.attname);
         DELETE FROM weir.classification WHERE relation = dropped.objid AND attname = dropped.attname;
         PERFORM weir.recount(dropped.objid);
       END IF;
@@ -375,4 +411,4 @@ REVOKE ALL ON FUNCTION weir.require_unrestricted, weir.audit_change, weir.forget
   weir.renamed_condition, weir.actor, weir.record, weir.require_text, weir.class_named, weir.require_governable,
   weir.begin_change, weir.recount, weir.apply, weir.set_status, weir.before_any_change, weir.before_class_change,
   weir.after_class_change, weir.before_reclassifying, weir.is_beneath, weir.after_reclassifying, weir.follow_rename,
-  weir.require_reader, weir.drop_requests, weir.is_reviewed, weir.after_rename, weir.after_drop FROM PUBLIC;
+  weir.require_reader, weir.drop_requests, weir.is_reviewed, weir.after_rename, weir.after_drop, weir.require_enforced FROM PUBLIC;

@@ -13,28 +13,10 @@ CREATE TYPE weir.finding AS (
 CREATE FUNCTION weir.inspect(target regclass, extent text) RETURNS text
   LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'inspect_wrapper';
 
--- An owner can point a second column at a source's column. If a steward protected any part of the
--- first, that is what a scan proposes for all of the second.
-CREATE FUNCTION weir.with_known_classes(target regclass, findings weir.finding[]) RETURNS weir.finding[]
-LANGUAGE sql STABLE BEGIN ATOMIC
-  WITH known AS (
-    SELECT DISTINCT ON (f.attname) f.attname, jsonb_build_object(
-      'class', CASE c.mask WHEN 'none' THEN 'secret' ELSE c.class END, 'confidence', 1,
-      'evidence', format('a steward protected it as "%s"', c.column_name)) AS proposal
-    FROM unnest(findings) f
-    JOIN weir.classification whole ON (whole.relation, whole.identity) = (target, f.identity) AND whole.attname <> f.attname
-    JOIN weir.classification c ON (c.relation, c.attname) = (target, whole.attname)
-    WHERE NOT c.scopes_rows AND (c.explicit AND c.mask <> 'none' OR c.status = 'denied')
-    ORDER BY f.attname, c.path)
-  SELECT ARRAY(
-    SELECT jsonb_populate_record(f, coalesce(k.proposal, '{}')) FROM unnest(findings) f LEFT JOIN known k USING (attname)
-    WHERE k.proposal IS NULL OR f.path = '{}');
-END;
-
 CREATE FUNCTION weir.merge_scan(target regclass, extent text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-  review weir.tables := weir.begin_change(target);
+  review weir.tables := weir.begin_scan(target);
   inspected jsonb;
   findings weir.finding[];
   replaced boolean;
@@ -46,8 +28,6 @@ BEGIN
   replaced := coalesce(review.identity <> inspected ->> 'identity', false);
   IF replaced AND review.status = 'approved' THEN
     PERFORM weir.set_status(target, 'pending');
-  ELSIF NOT replaced THEN
-    findings := weir.with_known_classes(target, findings);
   END IF;
 
   -- A column that is no longer the reviewed one keeps only the decisions that protect it.
@@ -118,12 +98,14 @@ BEGIN
     PERFORM weir.record('scan', target, NULL, format('new proposals: %s', added));
     PERFORM weir.generate(target);
   END IF;
+  PERFORM weir.end_scan(target);
 END
 $$;
 
 CREATE FUNCTION weir.scan(target regclass)
   RETURNS TABLE (column_name text, class text, status text, confidence real, evidence text)
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
+  SELECT weir.require_enforced(target);
   SELECT weir.merge_scan(target, 'contents');
   SELECT c.column_name, c.class, c.status, c.confidence, c.evidence
   FROM weir.classification c LEFT JOIN pg_attribute a ON (a.attrelid, a.attname) = (c.relation, c.attname)
@@ -182,6 +164,6 @@ EXCEPTION WHEN OTHERS THEN
 END
 $$;
 
-REVOKE ALL ON FUNCTION weir.inspect, weir.with_known_classes, weir.merge_scan, weir.scan, weir.check_recogniser,
+REVOKE ALL ON FUNCTION weir.inspect, weir.merge_scan, weir.scan, weir.check_recogniser,
   weir.create_recogniser, weir.drop_recogniser, weir.due_for_scan, weir.scan_in_background FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION weir.scan, weir.create_recogniser, weir.drop_recogniser TO weir_steward;

@@ -24,7 +24,7 @@ $$;
 CREATE FUNCTION weir.list_place(target regclass, wanted text, OUT attname name, OUT path text[])
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  PERFORM weir.begin_change(target);
+  PERFORM weir.require_enforced(target), weir.begin_change(target);
   SELECT * INTO attname, path FROM weir.place_named(target, wanted);
   INSERT INTO weir.classification (relation, attname, class, mask, scopes_rows)
   VALUES (target, list_place.attname, 'none', 'none', false) ON CONFLICT DO NOTHING;
@@ -44,6 +44,7 @@ BEGIN
   place := weir.list_place(target, target_column);
   UPDATE weir.classification c SET class = classify.class
   WHERE (relation, attname, path) = (target, place.attname, place.path) RETURNING status INTO kept;
+  PERFORM weir.share_column(target, place.attname);
   IF kept <> 'approved' AND (SELECT status FROM weir.tables WHERE relation = target) = 'approved' THEN
     RAISE NOTICE USING
       MESSAGE = format('column "%s" of "%s" is still %s', target_column, target, kept),
@@ -57,10 +58,15 @@ CREATE FUNCTION weir.approve(target regclass, target_column text DEFAULT NULL)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   place record;
-  twin regclass;
 BEGIN
-  PERFORM weir.merge_scan(target, 'changes');
+  PERFORM weir.require_enforced(target);
+  -- Other options yield rows that no scan may have seen.
+  PERFORM weir.merge_scan(target, CASE WHEN (SELECT reading FROM weir.tables WHERE relation = target) <> weir.reading(target)
+                                       THEN 'contents' ELSE 'changes' END);
   IF target_column IS NULL THEN
+    IF NOT weir.lift_source_denial(target) THEN
+      RETURN;
+    END IF;
     UPDATE weir.classification SET status = 'approved' WHERE relation = target AND status = 'pending';
     PERFORM weir.set_status(target, 'approved');
   ELSE
@@ -70,18 +76,6 @@ BEGIN
       AND (path = place.path OR status = 'pending' AND weir.is_beneath(path, place.path));
   END IF;
 
-  SELECT other.relation INTO twin FROM weir.tables own JOIN weir.tables other USING (identity)
-  WHERE own.relation = target AND other.relation <> target AND identity <> ''
-    AND (other.status = 'denied' OR other.has_row_policies AND NOT own.has_row_policies OR EXISTS (
-      SELECT c.identity, c.path, c.class FROM weir.classification c
-      WHERE c.relation = other.relation AND c.explicit AND c.class <> 'none'
-      EXCEPT SELECT c.identity, c.path, c.class FROM weir.classification c WHERE c.relation = target));
-  IF FOUND THEN
-    RAISE WARNING USING
-      MESSAGE = format('"%s" reads the same source table as "%s", which has rules that it lacks', target, twin),
-      HINT = 'Compare the two in weir.policies.';
-  END IF;
-
   RETURN QUERY
   SELECT c.column_name, c.class, c.mask
   FROM weir.classification c LEFT JOIN pg_attribute a ON (a.attrelid, a.attname) = (c.relation, c.attname)
@@ -89,13 +83,13 @@ BEGIN
 END
 $$;
 
--- Leaves alone the tables that were denied, and ordinary tables that no steward has touched.
+-- Leaves alone the tables that were denied, and ordinary tables that are not governed.
 CREATE FUNCTION weir.approve_schema(target regnamespace)
   RETURNS TABLE (relation regclass, column_name text, class text, mask text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   FOR relation IN
-    SELECT c.oid FROM pg_class c LEFT JOIN weir.tables t ON t.relation = c.oid
+    SELECT c.oid FROM pg_class c LEFT JOIN weir.enforced_tables t ON t.relation = c.oid
     WHERE c.relnamespace = target AND coalesce(t.status <> 'denied', c.oid IN (TABLE weir.foreign_tables))
     ORDER BY c.relname
   LOOP
@@ -113,13 +107,15 @@ DECLARE
   place record;
 BEGIN
   IF target_column IS NULL THEN
-    PERFORM weir.begin_change(target);
+    PERFORM weir.require_enforced(target), weir.begin_change(target);
     PERFORM weir.set_status(target, 'denied');
+    PERFORM weir.deny_source(target);
   ELSE
     place := weir.list_place(target, target_column);
     UPDATE weir.classification SET status = 'denied'
     WHERE (relation, attname) = (target, place.attname)
       AND (path = place.path OR place.path <> '{}' AND weir.is_beneath(path, place.path));
+    PERFORM weir.share_column(target, place.attname);
   END IF;
 END
 $$;
@@ -143,13 +139,13 @@ CREATE VIEW weir.review_queue AS
            SELECT format('%s of %s columns look personal', count(*) FILTER (WHERE mask <> 'none'), count(*))
            FROM weir.classification c WHERE c.relation = t.relation AND c.path = '{}') END AS evidence,
          r.requested_by, r.reason, coalesce(r.requested_at, t.scanned_at) AS since
-  FROM weir.foreign_tables FULL JOIN weir.tables t USING (relation) FULL JOIN weir.review_requests r USING (relation)
+  FROM weir.foreign_tables FULL JOIN weir.enforced_tables t USING (relation) FULL JOIN weir.review_requests r USING (relation)
   WHERE coalesce(t.status, 'pending') = 'pending' OR r.reason IS NOT NULL
   UNION ALL
   SELECT relation, c.column_name, 'pending', c.class, c.confidence,
          CASE WHEN c.queued THEN 'new at the source; ' ELSE '' END || coalesce(c.evidence, 'not scanned yet'),
          NULL, NULL, c.scanned_at
-  FROM weir.classification c JOIN weir.tables t USING (relation)
+  FROM weir.classification c JOIN weir.enforced_tables t USING (relation)
   WHERE t.status = 'approved' AND (c.status = 'pending' OR c.queued AND c.status = 'approved');
 
 REVOKE ALL ON FUNCTION weir.place_named, weir.list_place, weir.classify, weir.approve, weir.approve_schema, weir.deny

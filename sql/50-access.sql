@@ -126,7 +126,8 @@ CREATE FUNCTION weir.store_row_policy(name text, target regclass, role regrole, 
   RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  PERFORM weir.require_text('the name of a row policy', name), weir.require_role(role), weir.begin_change(target);
+  PERFORM weir.require_text('the name of a row policy', name), weir.require_role(role),
+          weir.require_enforced(target), weir.begin_change(target);
   INSERT INTO weir.row_policies
   VALUES (target, name, role, using_expr, ARRAY(SELECT json_array_elements_text(attnames))) ON CONFLICT DO NOTHING;
   IF NOT FOUND THEN
@@ -134,6 +135,7 @@ BEGIN
   END IF;
   UPDATE weir.tables SET has_row_policies = true WHERE relation = target;
   PERFORM weir.record('create row policy', target, NULL, format('%s for %s using %s', name, role, using_expr));
+  PERFORM weir.share_policy(target, name);
   PERFORM weir.apply(target);
 END
 $$;
@@ -142,14 +144,9 @@ CREATE FUNCTION weir.drop_row_policy(name text, target regclass) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM weir.begin_change(target);
-  DELETE FROM weir.row_policies p WHERE relation = target AND p.name = drop_row_policy.name;
-  IF NOT FOUND THEN
+  IF NOT weir.drop_policy_everywhere(target, name) THEN
     RAISE undefined_object USING MESSAGE = format('row policy "%s" on "%s" does not exist', name, target);
   END IF;
-  UPDATE weir.tables SET has_row_policies = EXISTS (SELECT FROM weir.row_policies WHERE relation = target)
-  WHERE relation = target;
-  PERFORM weir.record('drop row policy', target, NULL, name);
-  PERFORM weir.apply(target);
 END
 $$;
 
@@ -163,21 +160,23 @@ CREATE VIEW weir.policies AS
   )
   SELECT relation, 'closed' AS kind, NULL AS column_name, NULL AS class, NULL AS mask,
          format('the table is %s', coalesce(status, 'pending')) AS rule, '{}'::text[] AS grants
-  FROM weir.foreign_tables FULL JOIN weir.tables USING (relation) WHERE status IS DISTINCT FROM 'approved'
+  FROM weir.foreign_tables FULL JOIN weir.enforced_tables USING (relation) WHERE status IS DISTINCT FROM 'approved'
   UNION ALL
   SELECT relation, 'closed', column_name, class, NULL, format('%s is %s', column_name, c.status), '{}'
-  FROM weir.classification c JOIN weir.tables t USING (relation) WHERE t.status = 'approved' AND c.status <> 'approved'
+  FROM weir.classification c JOIN weir.enforced_tables t USING (relation) WHERE t.status = 'approved' AND c.status <> 'approved'
   UNION ALL
   SELECT relation, 'mask', column_name, class, mask, format('%s(%s)', mask, column_name),
          ARRAY(SELECT format('%s: %s', role, holds) FROM readers r WHERE r.class = c.class ORDER BY 1)
-  FROM weir.classification c WHERE status = 'approved' AND mask <> 'none'
+  FROM weir.classification c JOIN weir.enforced_tables USING (relation) WHERE c.status = 'approved' AND mask <> 'none'
   UNION ALL
   SELECT relation, 'row scope', column_name, class, NULL, format('%I IN (the granted values of %s)', attname, class),
          ARRAY(SELECT format('%s: %s', role, holds) FROM holders h WHERE h.class = c.class ORDER BY 1)
-  FROM weir.classification c WHERE scopes_rows
+  FROM weir.classification c JOIN weir.enforced_tables USING (relation) WHERE scopes_rows
   UNION ALL
-  SELECT relation, 'row policy', NULL, NULL, NULL, using_expr, ARRAY[format('%s: policy %s', role, name)]
-  FROM weir.row_policies;
+  SELECT relation, 'row policy', NULL, NULL, NULL,
+         CASE WHEN lacks IS NULL THEN using_expr ELSE format('no rows, since the table lacks column %I for %s', lacks, using_expr) END,
+         ARRAY[format('%s: policy %s', role, name)]
+  FROM weir.row_policies JOIN weir.enforced_tables USING (relation);
 
 CREATE FUNCTION weir.explain_access(target regclass, role regrole)
   RETURNS TABLE (column_name text, access text, reason text)

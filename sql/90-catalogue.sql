@@ -64,7 +64,7 @@ CREATE VIEW weir.catalogue AS
   FROM weir.listed_relations l
   LEFT JOIN pg_description d ON (d.objoid, d.classoid, d.objsubid) = (l.relation, 'pg_class'::regclass, 0)
   LEFT JOIN weir.annotations a ON a.relation = l.relation
-  LEFT JOIN weir.tables t ON t.relation = l.relation
+  LEFT JOIN weir.enforced_tables t ON t.relation = l.relation
   LEFT JOIN weir.tables masked ON masked.masking_view = l.relation
   LEFT JOIN weir.catalogue_models m ON m.relation = l.relation
   LEFT JOIN (pg_foreign_table f JOIN pg_foreign_server s ON s.oid = f.ftserver
@@ -82,7 +82,7 @@ CREATE VIEW weir.catalogue_columns WITH (security_barrier) AS
          CASE c.status WHEN 'approved' THEN nullif(c.mask, 'none') END AS mask,
          c.status = 'approved' AND c.scopes_rows AS scopes_rows
   FROM pg_attribute a
-  LEFT JOIN LATERAL (SELECT relation FROM weir.tables WHERE relation = a.attrelid OR masking_view = a.attrelid LIMIT 1) t ON true
+  LEFT JOIN LATERAL (SELECT relation FROM weir.enforced_tables WHERE relation = a.attrelid OR masking_view = a.attrelid LIMIT 1) t ON true
   LEFT JOIN weir.classification c ON (c.relation, c.attname, c.path) = (t.relation, a.attname, '{}')
   WHERE a.attnum > 0 AND NOT a.attisdropped;
 

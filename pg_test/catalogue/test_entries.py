@@ -138,7 +138,7 @@ def test_nobody_learns_a_value(db):
         CREATE MATERIALIZED VIEW m AS SELECT id FROM heap.people WHERE note = '{CANARY}';
         CREATE TABLE d (a text DEFAULT '{CANARY}' CHECK (a <> '{CANARY}'), j jsonb, contact text);
         INSERT INTO d VALUES ('x', '{{"{CANARY}": 1}}', 'ann@example.com');
-        SELECT weir.scan('d'), weir.classify('d', 'j.{CANARY}', 'secret');
+        SELECT weir.govern('d'), weir.classify('d', 'j.{CANARY}', 'secret');
         SELECT weir.create_row_policy('p', 'iceberg.people', '{db.analyst}',
                                       $$note <> '{CANARY}'$$),
                weir.grant_rows('{db.analyst}', 'tenant', '7373');

@@ -285,8 +285,8 @@ def test_10_a_second_table_starts_closed(db, source):
     )
     assert_refused(db, source, "TABLE twin", *twin)
     with acting(db, "postgres", *twin):
-        db.run("SELECT weir.approve('twin')")
-    assert "reads the same source table" in db.notices[-1]
+        assert db.column("SELECT column_name FROM weir.approve('twin')") == ["email"]
+        assert "scopes rows" in db.error("TABLE twin").diag.message_detail
 
 
 def test_10_a_table_on_a_second_server_starts_closed(db, source):
@@ -313,14 +313,13 @@ def test_10_changed_options(db, source, small):
     assert_refused(db, source, f"SELECT note FROM {small}", by_option)
 
 
-def test_10_a_second_column_is_proposed_with_the_stewards_class(db, source, small):
+def test_10_a_second_column_has_the_stewards_decision(db, source, small):
     protect = f"SELECT weir.classify('{small}', 'note', 'sensitive_trait')"
     alias = f"ALTER FOREIGN TABLE {small} ADD COLUMN copy text OPTIONS (column_name 'note')"
     approve = f"SELECT weir.approve('{small}')"
-    for first in (protect, f"SELECT weir.deny('{small}', 'note')"):
-        assert_rows(
-            db, source, f"SELECT copy FROM {small}", [("[redacted]",)], first, alias, approve
-        )
+    query, deny = f"SELECT copy FROM {small}", f"SELECT weir.deny('{small}', 'note')"
+    assert_rows(db, source, query, [("[redacted]",)], protect, alias, approve)
+    assert_refused(db, source, query, deny, alias, approve)
 
 
 def swapped(table, a, b):

@@ -11,7 +11,7 @@ import pytest
 
 from governed import CANARY, add_analyst, add_people, classify
 from rig.daemon import wait_until
-from rig.database import SOURCES, Database
+from rig.database import SERVERS, SOURCES, Database
 from rig.postgres import Cluster
 from rig.session import Session
 
@@ -32,13 +32,14 @@ def db(module_db):
     db.run(f"SELECT weir.grant_all_rows('{gone}', 'tenant'); DROP ROLE {gone}")
     db.run("UPDATE weir.classes SET mask = 'partial' WHERE class = 'email'")
     db.run("INSERT INTO weir.classes VALUES ('remark', 'hash')")
+    db.run("ALTER TABLE heap.people DROP COLUMN team; SELECT weir.govern('heap.people')")
     classify(db, "heap.people", {"org": "tenant", "email": "email", "user_id": "user_id"})
     for source in (*SOURCES, "heap"):
         table = f"{source}.people"
-        db.run(f"ALTER TABLE {table} DROP COLUMN team")
+        db.run(f"ALTER TABLE {table} DROP COLUMN IF EXISTS team")
         db.run(f"SELECT weir.classify('{table}', 'note', 'remark')")
         db.run(f"SELECT weir.create_row_policy('few', '{table}', '{db.analyst}', 'amount < 9')")
-    db.run("SELECT weir.govern('heap.people'); GRANT SELECT ON heap.people_governed TO PUBLIC")
+    db.run("GRANT SELECT ON heap.people_governed TO PUBLIC")
     db.expected = decisions(db.cluster, db.name, db)
     assert [len(answer.rows) or answer.sqlstate for answer in db.expected] == [12] * 3 + [
         "42501"
@@ -117,6 +118,25 @@ def test_4_and_12_a_restored_dump_decides_the_same_without_preloading(db, elsewh
 def test_12_a_partial_restore_denies(db, elsewhere, table):
     restore(db, elsewhere, f"without_{table}", table)
     assert {answer.sqlstate for answer in decisions(elsewhere, f"without_{table}", db)} == {"42501"}
+
+
+def test_12_a_restore_keeps_the_decisions_that_no_foreign_table_holds(db, elsewhere):
+    restore(db, elsewhere, "imported")
+    with Session(elsewhere.connect("imported")) as session:
+        for source in SOURCES:
+            session.run(f"DROP FOREIGN TABLE {source}.people")
+    dump = db.directory / "dropped"
+    elsewhere.run("pg_dump", "-Fc", "-f", dump, "imported")
+    elsewhere.run("createdb", "again")
+    elsewhere.run("pg_restore", "-d", "again", dump)
+    with Session(elsewhere.connect("again")) as session:
+        for source, server in SERVERS.items():
+            session.run(f"""
+                IMPORT FOREIGN SCHEMA {db.name} FROM SERVER {server} INTO {source};
+                ALTER TABLE {source}.people DROP COLUMN team;
+                GRANT SELECT ON {source}.people TO PUBLIC""")
+            classify(session, f"{source}.people", {})
+    assert decisions(elsewhere, "again", db) == db.expected
 
 
 def test_12_a_standby_follows_the_primary_and_audits(db, elsewhere):

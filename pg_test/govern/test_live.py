@@ -119,8 +119,8 @@ def test_types_that_only_postgres_has(db):
         UPDATE weir.classes SET mask = 'truncate' WHERE class = 'ip_address'"""
     )
     classes = {"a": "email", "c": "user_id", "ip": "ip_address", "m": "secret", "n": "user_id"}
-    classify(db, "odd", classes | {"j.e": "email", "ns": "secret"})
     db.run("SELECT weir.govern('odd', 'safe')")
+    classify(db, "odd", classes | {"j.e": "email", "ns": "secret"})
     hashed = Hash(db)
     assert db.answer("TABLE safe").rows == [
         (
@@ -133,7 +133,7 @@ def test_types_that_only_postgres_has(db):
 
 def test_a_migration_that_drops_the_view_is_mended_by_governing_again(db):
     db.run("ALTER TABLE heap.people DROP COLUMN org CASCADE; SELECT weir.govern('heap.people')")
-    assert db.value(f"SELECT count(*) FROM {VIEW} WHERE email = '[redacted]'") == 60
+    assert db.column(f"SELECT email FROM {VIEW}") == ["[redacted]"] * 60
 
 
 def test_own_row_security_is_refused_and_ungovern_undoes_all(db):

@@ -93,7 +93,10 @@ def test_an_owners_code_leaves_no_setting_to_the_scan_that_ran_it(db):
     with db.trial():
         db.run(f"{GUARDED}; ALTER TABLE heap.guarded OWNER TO {db.owner}")
         before = db.rows(settings)
-        assert db.column("SELECT column_name FROM weir.scan('heap.guarded')") == ["note"]
+        # As the worker scans a table that is no longer governed.
+        db.run("SELECT weir.scan_in_background('heap.guarded')")
+        scanned = "SELECT column_name FROM weir.classification WHERE relation::text ~ 'guarded'"
+        assert db.column(scanned) == ["note"]
         assert db.rows(settings) == before
 
 
@@ -145,8 +148,8 @@ def test_a_policys_function_must_not_use_the_readers_search_path(db, source):
 def test_13_a_reveal_in_the_middle_of_reading_a_masking_view_is_audited(db):
     reads = "SELECT raw FROM weir.audit_log WHERE event = 'read' AND reason = 'midway'"
     with db.trial():
-        classify(db, "heap.people", {"email": "email"})
         db.run("SELECT weir.govern('heap.people'), weir.grant_pii('postgres', 'email', '1 h', 'x')")
+        classify(db, "heap.people", {"email": "email"})
         db.run(
             "DECLARE c CURSOR FOR SELECT email FROM unnest('{-1,3}'::int[]) AS wanted LEFT JOIN"
             " LATERAL (SELECT email FROM heap.people_governed WHERE id = wanted OFFSET 0) v ON true"

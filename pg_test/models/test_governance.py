@@ -240,7 +240,7 @@ def test_a_masking_view_counts_for_the_columns_that_are_read(db, owner, role, mo
 
 def test_classes_are_inherited_down_a_pipeline(db, model, tmp_name, heap):
     heap.insert(event(1, 1))
-    db.run(f"SELECT weir.classify('{heap.table}', 'id', 'user_id')")
+    db.run(f"SELECT weir.govern('{heap.table}'), weir.classify('{heap.table}', 'id', 'user_id')")
     db.run(f"SELECT weir.classify('{heap.table}', 'note', 'email')")
     query = f"SELECT id AS a, id || note AS b, count(note) OVER () AS c, amount FROM {heap.table}"
     define(db, model, query)
@@ -259,6 +259,7 @@ def test_a_partition_passes_on_the_classes_of_its_parent(db, model, tmp_name):
     db.run(f"""
         CREATE TABLE heap.{tmp_name} (id int, c text) PARTITION BY LIST (id);
         CREATE TABLE heap.{tmp_name}_rest PARTITION OF heap.{tmp_name} DEFAULT""")
+    db.run(f"SELECT weir.govern('heap.{tmp_name}')")
     db.run(f"SELECT weir.classify('heap.{tmp_name}', 'c', 'secret')")
     define(db, model, f"TABLE heap.{tmp_name}_rest")
     assert classes(db, model) == {"c": ["secret", "pending"]}
@@ -266,7 +267,7 @@ def test_a_partition_passes_on_the_classes_of_its_parent(db, model, tmp_name):
 
 def test_a_derived_column_closes_when_its_view_changes(db, model, heap):
     heap.insert(event(1, 1))
-    db.run(f"SELECT weir.classify('{heap.table}', 'note', 'secret')")
+    db.run(f"SELECT weir.govern('{heap.table}'), weir.classify('{heap.table}', 'note', 'secret')")
     view = f"""CREATE OR REPLACE VIEW {heap.table}_v AS
         SELECT id, left(note, $n) AS part FROM {heap.table} WHERE ts > '2020-01-01'"""
     db.run(view.replace("$n", "1"))

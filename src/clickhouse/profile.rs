@@ -14,13 +14,14 @@ enum Stake {
 }
 
 /// Each setting, with the value that statements assume, as ClickHouse prints it in JSON.
-const ASSUMED: [(&str, &str, Stake); 20] = [
+const ASSUMED: [(&str, &str, Stake); 21] = [
     ("read_overflow_mode", "throw", Stake::Reading),
     ("read_overflow_mode_leaf", "throw", Stake::Reading),
     ("result_overflow_mode", "throw", Stake::Reading),
     ("timeout_overflow_mode", "throw", Stake::Reading),
     ("timeout_overflow_mode_leaf", "throw", Stake::Reading),
     ("set_overflow_mode", "throw", Stake::Reading),
+    ("apply_deleted_mask", "true", Stake::Reading),
     ("skip_unavailable_shards", "false", Stake::Reading),
     ("output_format_arrow_low_cardinality_as_dictionary", "false", Stake::Reading),
     ("allow_experimental_analyzer", "true", Stake::Computing),

@@ -154,13 +154,19 @@ impl Decision {
     /// The policies of which a row must pass one. Empty only if the table has none.
     pub fn row_policies(&self, role_names: impl Fn(Vec<u32>) -> Vec<String>) -> Result<Vec<&RowPolicy>> {
         let all = &self.review.row_policies;
-        let own: Vec<_> = all.iter().filter(|policy| self.grants.roles.contains(&policy.role)).collect();
+        let mut own: Vec<_> = all.iter().filter(|policy| self.grants.roles.contains(&policy.role)).collect();
         if own.is_empty() && (self.review.has_row_policies || !all.is_empty()) {
             return Err(self
                 .subject
                 .no_row_policy(&role_names(all.iter().map(|policy| policy.role).collect())));
         }
-        Ok(own)
+        if own.iter().any(|policy| policy.condition == "true") {
+            own.retain(|policy| policy.lacks.is_none());
+        }
+        match own.iter().find_map(|policy| Some((&policy.name, policy.lacks.as_ref()?))) {
+            Some((name, column)) => Err(self.subject.policy_lacks_column(name, column)),
+            None => Ok(own),
+        }
     }
 }
 

@@ -174,6 +174,14 @@ impl Subject {
             .hint(RAW_VALUES_HINT)
     }
 
+    pub fn policy_lacks_column(&self, policy: &str, column: &str) -> Error {
+        denied(format!("permission denied for the rows of {}", self.name()))
+            .detail(format!(
+                "Row policy \"{policy}\" of its source table tests column \"{column}\", which it does not declare."
+            ))
+            .hint(format!("{} A member of weir_steward must then approve the column.", self.refresh()))
+    }
+
     pub fn no_row_policy(&self, holders: &[String]) -> Error {
         denied(format!("permission denied for the rows of {}", self.name()))
             .detail(format!(

@@ -66,6 +66,8 @@ pub struct RowPolicy {
     pub role: u32,
     /// A condition in SQL, with every name outside `pg_catalog` qualified.
     pub condition: String,
+    /// A source's column that it tests, and that the table does not declare.
+    pub lacks: Option<String>,
 }
 
 impl Review {

@@ -12,6 +12,7 @@ pub mod restriction;
 mod row_policy;
 mod scanner;
 mod sight;
+mod sighting;
 mod store;
 mod worker;
 

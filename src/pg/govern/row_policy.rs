@@ -185,9 +185,16 @@ fn renamed_condition(table: Oid, condition: &str, old_name: &str, new_name: &str
     print(table, parse_stored(table, condition, former).or_raise())
 }
 
+/// A stored condition for another table. `names` maps that table's columns to the condition's names.
+#[pg_extern]
+fn translated_condition(table: Oid, condition: &str, names: pgrx::JsonB) -> String {
+    let theirs = |name: &str| names.0[name].as_str().unwrap_or_default().to_owned();
+    print(table, parse_stored(table, condition, theirs).or_raise())
+}
+
 #[pg_extern]
 fn is_reviewed(table: Oid) -> bool {
-    Store::open_any_version().review(table).is_some()
+    Store::open_any_version().is_reviewed(table)
 }
 
 #[unsafe(no_mangle)]

@@ -123,17 +123,30 @@ impl Store {
                 }),
             });
         });
-        self.scan(own("row_policies"), key, ["name", "role", "using_expr"], |[name, role, condition]| {
-            review.row_policies.push(RowPolicy {
-                name: name.text(),
-                role: role.oid(),
-                condition: condition.text(),
-            });
-        });
+        self.scan(
+            own("row_policies"),
+            key,
+            ["name", "role", "using_expr", "lacks"],
+            |[name, role, condition, lacks]| {
+                review.row_policies.push(RowPolicy {
+                    name: name.text(),
+                    role: role.oid(),
+                    condition: condition.text(),
+                    lacks: lacks.get(),
+                });
+            },
+        );
         if review.status == Status::Approved && review.classification.len() < classified as usize {
             review.status = Status::Pending;
         }
         Some(review)
+    }
+
+    /// Reads only a column that every release has.
+    pub fn is_reviewed(&self, relation: Oid) -> bool {
+        let mut found = false;
+        self.scan(own("tables"), Some(("relation", relation)), ["status"], |_| found = true);
+        found
     }
 
     /// The unexpired grants of a role, and of the roles that it inherits from.
