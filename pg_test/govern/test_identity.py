@@ -441,3 +441,29 @@ def test_ungovern_leaves_no_claim_but_models_still_inherit(db):
     assert db.column(inherited) == ["secret"]
     db.run("SELECT weir.govern('live')")
     assert db.rows(claims) == [(4, 1, 3)]
+
+
+def test_10_an_approval_keeps_a_nested_class_beneath_an_early_none(team, tmp_name):
+    db = team.db
+    if team.source == "iceberg":
+        data = pa.table({"note": [{"plan": CANARY}]})
+        db.table(tmp_name, data, sources=["iceberg"], approve=False)
+    else:
+        db.clickhouse(
+            f"CREATE TABLE {tmp_name} (note Tuple(plan String)) ENGINE Log"
+            f" AS SELECT tuple('{CANARY}')"
+        )
+        db.import_table("clickhouse", tmp_name, approve=False)
+    team.steward("create_recogniser('r', 'secret', 'plan$')", f"approve('{tmp_name}')")
+    team.twin("note jsonb", over=tmp_name)
+    team.steward("classify('twin', 'note', 'none')", "approve('twin')")
+    assert team.sees("twin", "note") == ['{"plan": "[redacted]"}']
+
+
+def test_a_governed_parent_of_foreign_partitions_enforces_through_its_view(team):
+    db = team.db
+    db.run(f"CREATE TABLE parent ({COLUMNS}) PARTITION BY LIST (id)")
+    db.run("ALTER TABLE parent ATTACH PARTITION t DEFAULT; SELECT weir.approve('t')")
+    db.run("SELECT weir.govern('parent'); GRANT SELECT ON parent_governed TO PUBLIC")
+    db.run("SELECT weir.classify('parent', 'org', 'tenant'), weir.approve('parent')")
+    assert team.sees("parent_governed") == ORG_1
