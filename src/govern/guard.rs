@@ -9,11 +9,11 @@ use arrow::datatypes::{DataType, Decimal128Type, Field};
 
 use super::door::Door;
 use super::refusal::Subject;
-use super::{Mask, Policy};
+use super::{Mask, Policy, mask};
 use crate::engine::Context;
 use crate::engine::arrays::batch_of;
 use crate::engine::eval::Program;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::plan::numeric::{self, Numeric};
 use crate::plan::{ColumnIds, Expr, ScanColumn, Type, Value, typing};
 use crate::source::Table;
@@ -33,6 +33,7 @@ pub struct Column {
     /// A position in [`Table::fields`].
     pub field: usize,
     pub masked: Option<Masked>,
+    has_old_hashes: bool,
 }
 
 /// How a role sees a column's values.
@@ -55,7 +56,8 @@ pub fn columns(policy: &Policy, table: &Table) -> Result<Vec<Column>> {
             let unmasked = Expr::null(if stored.is_numeric() { stored } else { shown.clone() });
             Masked { ty: if constant.is_some() { shown } else { mask.over(unmasked).ty }, mask, constant }
         });
-        columns.push(Column { name: declared.name.clone(), field, masked });
+        let has_old_hashes = access.storage.has_old_hashes;
+        columns.push(Column { name: declared.name.clone(), field, masked, has_old_hashes });
     }
     Ok(columns)
 }
@@ -118,7 +120,7 @@ impl Guard {
     pub(super) fn updated(&self, old: Vec<ArrayRef>, given: &RecordBatch) -> Result<RecordBatch> {
         for (column, new) in self.columns.iter().zip(given.columns()) {
             if let Some(masked) = &column.masked
-                && masked.is_written_back(&old[column.field], new)?
+                && masked.is_written_back(&column.in_other_version(&old[column.field])?, new)?
             {
                 let why = "A new value is the one that the mask shows for that row.";
                 return Err(self.subject.masked_write(&column.name, why));
@@ -129,7 +131,16 @@ impl Guard {
 
     fn admit(&self, mut fields: Vec<ArrayRef>, given: &RecordBatch) -> Result<RecordBatch> {
         let rows = given.num_rows();
-        self.columns.iter().zip(given.columns()).for_each(|(column, new)| fields[column.field] = new.clone());
+        for (column, new) in self.columns.iter().zip(given.columns()) {
+            fields[column.field] = column.in_other_version(new)?;
+            // Only a uuid that is no hash would read back as another.
+            if column.has_old_hashes && *mask::convert(&fields[column.field])? != **new {
+                let message =
+                    format!("column \"{}\" of {} holds only hashes", column.name, self.subject.name());
+                return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+                    .detail("A hashed uuid has version 8, and a new value does not."));
+            }
+        }
         if let Some((reads, program)) = &self.filter {
             let inputs = reads.iter().map(|read| converted(&fields[read.field], &read.column.ty));
             if program.select(&inputs.collect::<Result<Vec<_>>>()?, rows)?.count_set_bits() < rows {
@@ -137,6 +148,13 @@ impl Guard {
             }
         }
         batch_of(fields, rows)
+    }
+}
+
+impl Column {
+    /// Takes values between the form that statements have and the one that the table holds, either way.
+    fn in_other_version(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        if self.has_old_hashes { mask::convert(values) } else { Ok(values.clone()) }
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::mask::{Fields, Key, Listed, Mask, MaskKind};
 use super::refusal::Subject;
 use super::review::{Classified, Origin, Review, RowPolicy, Status};
+use super::stored::{Storage, StoredMask};
 use crate::error::Result;
 use crate::plan::{ColumnId, Expr, Type};
 
@@ -63,6 +64,7 @@ pub struct Access {
     /// The mask that the column's values were under when a model stored them, whatever `mask` is.
     /// `Hash` only if they are copies of hashes, and so join with other values under the hash.
     pub stored: Option<MaskKind>,
+    pub storage: Storage,
     /// The classes that `mask` hides.
     pub masked: BTreeSet<String>,
     /// The classes that a grant shows although they have a mask.
@@ -91,6 +93,8 @@ pub struct RowFilter {
 pub struct Decision {
     pub subject: Subject,
     pub review: Review,
+    /// The record of the source's table, if a model writes it.
+    pub stored: Vec<StoredMask>,
     pub grants: Grants,
 }
 
@@ -112,6 +116,10 @@ impl Decision {
     /// `key` is called only for a column that is hashed.
     pub fn access(&self, column: &str, key: &mut dyn FnMut() -> Result<Key>) -> Result<Access> {
         let whole = self.approved(column)?;
+        let record =
+            whole.origin.as_ref().and_then(|origin| self.stored.iter().find(|row| row.is_about(origin)));
+        let holds_hashes = record.is_some_and(StoredMask::holds_hashes);
+        let key = &mut || key().map(|key| if holds_hashes { key.for_hashes() } else { key });
         let (mut masked, mut raw) = (BTreeSet::new(), BTreeSet::new());
         let mut mask_of = |row: &Classified| {
             let kind = if row.status == Status::Approved { row.mask } else { Some(MaskKind::Null) };
@@ -132,7 +140,15 @@ impl Decision {
             mask = Some(Mask::Fields(Arc::new(Fields::new(mask, fields))));
         }
         let reveal = self.grants.reveal.clone().filter(|_| !raw.is_subset(&self.grants.automatic));
-        Ok(Access { origin: whole.origin.clone(), mask, stored: None, masked, raw, reveal })
+        Ok(Access {
+            origin: whole.origin.clone(),
+            mask,
+            stored: record.and_then(StoredMask::kind),
+            storage: record.map(StoredMask::storage).unwrap_or_default(),
+            masked,
+            raw,
+            reveal,
+        })
     }
 
     /// The columns that limit the reader's rows. `holders` names the roles that hold rows of a class.

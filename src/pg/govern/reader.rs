@@ -161,11 +161,11 @@ impl Reader {
             role_oid: self.role.to_u32(),
             is_steward: !self.restricted && is_steward(self.role),
         };
-        Ok(Decision {
-            subject,
-            review: super::in_run::review(self.role, table, store.review(table).unwrap_or_else(Review::none)),
-            grants: self.grants(store),
-        })
+        let review =
+            super::in_run::review(self.role, table, store.review(table).unwrap_or_else(Review::none));
+        let stored =
+            review.identity.as_deref().map_or(Ok(Vec::new()), |identity| store.stored_masks(identity))?;
+        Ok(Decision { subject, review, stored, grants: self.grants(store) })
     }
 }
 

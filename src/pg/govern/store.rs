@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Datum, Oid};
-use pgrx::{FromDatum, PgTupleDesc};
+use pgrx::{FromDatum, IntoDatum, PgTupleDesc};
 
 use super::relation;
 use crate::error::{Error, Result, SqlState};
 use crate::govern::mask::{Key, MaskKind};
 use crate::govern::policy::{GrantedRows, Grants};
 use crate::govern::review::{Classified, Origin, Review, RowPolicy, Status};
+use crate::govern::stored::StoredMask;
 use crate::pg::report::OrRaise;
 use crate::pg::{sql, version};
 
@@ -220,6 +221,39 @@ impl Store {
         relation::some_role_names(roles)
     }
 
+    /// What models have stored in the source's table with this identity.
+    pub fn stored_masks(&self, identity: &str) -> Result<Vec<StoredMask>> {
+        const INFERRED: &str = "SELECT field, name, mask, hash_version FROM weir.inferred_masks($1)";
+        let key = || Some(("identity", pg_sys::F_TEXTEQ, identity.into_datum()?));
+        let (mut found, mut is_unrecorded) = (Vec::new(), false);
+        let columns = ["field", "name", "mask", "hash_version", "since"];
+        let masks = (own_relation("stored_masks"), own_relation("stored_masks_identity"));
+        self.scan_by(masks, key(), columns, |[field, name, mask, hash_version, since]| {
+            found.push(StoredMask {
+                field: field.get(),
+                name: name.text(),
+                mask: mask.text(),
+                hash_version: hash_version.get().unwrap_or_default(),
+                since: since.get().unwrap_or_default(),
+            });
+        });
+        let models = (own_relation("model_definitions"), own_relation("model_definitions_unrecorded"));
+        self.scan_by(models, key(), ["version"], |[version]| is_unrecorded |= version.get() == Some(1));
+        if !is_unrecorded {
+            return Ok(found);
+        }
+        let inferred = |row: &sql::Row| {
+            Ok(StoredMask {
+                field: row.get(0).map(str::to_owned),
+                name: row.text(1)?.to_owned(),
+                mask: row.text(2)?.to_owned(),
+                hash_version: row.text(3)?.parse().map_err(Error::internal)?,
+                since: 0,
+            })
+        };
+        sql::read(sql::Snapshot::Fresh, INFERRED, &[identity])?.iter().map(inferred).collect()
+    }
+
     pub fn key(&self) -> Result<Key> {
         let mut found = None;
         self.scan(own("hash_key"), None, ["version", "key"], |[version, key]| {
@@ -251,8 +285,19 @@ impl Store {
     /// Visits the rows whose `key` column, which leads the index, holds an OID. Without one, all rows.
     fn scan<const N: usize>(
         &self,
-        (table, index): (Oid, Oid),
+        table: (Oid, Oid),
         key: Option<(&str, Oid)>,
+        columns: [&str; N],
+        visit: impl FnMut([Cell; N]),
+    ) {
+        self.scan_by(table, key.map(|(column, oid)| (column, pg_sys::F_OIDEQ, oid.into())), columns, visit);
+    }
+
+    /// The same for a key of any type, with its equality function. An index of text must use collation C.
+    fn scan_by<const N: usize>(
+        &self,
+        (table, index): (Oid, Oid),
+        key: Option<(&str, u32, Datum)>,
         columns: [&str; N],
         mut visit: impl FnMut([Cell; N]),
     ) {
@@ -268,14 +313,14 @@ impl Store {
             };
             let positions = columns.map(position);
             let mut scan_key = pg_sys::ScanKeyData::default();
-            if let Some((column, value)) = key {
+            if let Some((column, function, value)) = key {
                 let equal = pg_sys::BTEqualStrategyNumber as _;
                 pg_sys::ScanKeyInit(
                     &mut scan_key,
                     position(column) as i16 + 1,
                     equal,
-                    pg_sys::F_OIDEQ.into(),
-                    value.into(),
+                    function.into(),
+                    value,
                 );
             }
             let scan = pg_sys::systable_beginscan(
@@ -309,14 +354,13 @@ impl Drop for Store {
 
 /// One of the extension's tables, and its primary key.
 fn own(table: &str) -> (Oid, Oid) {
-    let find = |name: &str| {
-        let name = sql::c_string(name).unwrap_or_default();
-        // SAFETY: both look in the catalog caches. Opening an invalid OID raises an error.
-        unsafe {
-            pg_sys::get_relname_relid(name.as_ptr(), pg_sys::get_namespace_oid(c"weir".as_ptr(), false))
-        }
-    };
-    (find(table), find(&format!("{table}_pkey")))
+    (own_relation(table), own_relation(&format!("{table}_pkey")))
+}
+
+fn own_relation(name: &str) -> Oid {
+    let name = sql::c_string(name).unwrap_or_default();
+    // SAFETY: both look in the catalog caches. Opening an invalid OID raises an error.
+    unsafe { pg_sys::get_relname_relid(name.as_ptr(), pg_sys::get_namespace_oid(c"weir".as_ptr(), false)) }
 }
 
 pub fn missing_key() -> Error {
