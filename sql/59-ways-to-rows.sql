@@ -34,6 +34,21 @@ CREATE FUNCTION weir.is_raw_reader(target oid, role oid) RETURNS boolean
     SELECT FROM pg_policy, unnest(polroles) listed WHERE (polrelid, polname) = (target, 'weir_raw_readers')
       AND CASE WHEN listed = 0 THEN true WHEN role <> 0 THEN pg_has_role(role, listed, 'USAGE') END);
 
+-- The views and materialised views whose queries name the relation, and the columns that each uses.
+CREATE FUNCTION weir.views_of(target oid) RETURNS TABLE (view oid, attnames name[], is_invoker boolean)
+LANGUAGE sql STABLE STRICT ROWS 1 BEGIN ATOMIC
+  -- A whole row leaves no dependency on its columns, and a regclass constant leaves one on the table.
+  SELECT v.oid, CASE WHEN r.ev_action::text LIKE '%:varattno 0 %' THEN weir.attnames(target) ELSE coalesce(d.attnames, '{}') END,
+         EXISTS (SELECT FROM pg_options_to_table(v.reloptions)
+                 WHERE CASE option_name WHEN 'security_invoker' THEN option_value::boolean END)
+  FROM (SELECT objid, array_agg(attname) FILTER (WHERE attnum > 0) AS attnames
+        FROM pg_depend LEFT JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+        WHERE (classid, refclassid, refobjid) = ('pg_rewrite'::regclass, 'pg_class'::regclass, target) GROUP BY objid) d,
+       LATERAL (SELECT * FROM pg_rewrite WHERE oid = d.objid OFFSET 0) r
+  JOIN pg_class v ON v.oid = r.ev_class
+  WHERE r.ev_type = '1' AND v.oid <> target AND r.ev_action::text LIKE '%:relid ' || target::text || ' %';
+END;
+
 -- Each relation whose SELECT privilege is enough to read rows of the table. It starts from `base`,
 -- one of the table's relatives.
 --   attnames  the table's columns that it may show; NULL if it has them under their own names
@@ -54,19 +69,10 @@ LANGUAGE sql STABLE ROWS 10 BEGIN ATOMIC
            coalesce(w.copier, CASE v.relkind WHEN 'm' THEN v.relowner END),
            v.relkind = 'm' OR w.lends AND NOT is_invoker AND has_any_column_privilege(v.relowner, w.way, 'SELECT')
     FROM ways w
-    CROSS JOIN LATERAL (
-      SELECT objid, array_agg(attname) FILTER (WHERE attnum > 0) AS attnames
-      FROM pg_depend LEFT JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
-      WHERE (classid, refclassid, refobjid) = ('pg_rewrite'::regclass, 'pg_class'::regclass, w.way) GROUP BY objid) d
-    JOIN pg_rewrite r ON r.oid = d.objid AND r.ev_type = '1' AND r.ev_class <> w.way
-    JOIN pg_class v ON v.oid = r.ev_class
-    LEFT JOIN weir.tables t ON t.masking_view = v.oid,
-    -- A whole row leaves no dependency on its columns, and a regclass constant leaves one on the table.
-    LATERAL (SELECT CASE WHEN r.ev_action::text LIKE '%:varattno 0 %' THEN weir.attnames(w.way)
-                         ELSE coalesce(d.attnames, '{}') END) AS used (attnames),
-    LATERAL (SELECT EXISTS (SELECT FROM pg_options_to_table(v.reloptions)
-                            WHERE CASE option_name WHEN 'security_invoker' THEN option_value::boolean END)) AS options (is_invoker)
-    WHERE r.ev_action::text LIKE '%:relid ' || w.way::text || ' %' AND coalesce(t.relation = target, true))
+    CROSS JOIN LATERAL weir.views_of(w.way) AS used
+    JOIN pg_class v ON v.oid = used.view
+    LEFT JOIN weir.tables t ON t.masking_view = v.oid
+    WHERE coalesce(t.relation = target, true))
   SELECT way, base, is_part, attnames, masked, lender, copier FROM ways WHERE lends;
 END;
 
@@ -160,5 +166,6 @@ BEGIN
 END
 $$;
 
-REVOKE ALL ON FUNCTION weir.relatives, weir.attnames, weir.grants_on, weir.grantee_name, weir.is_raw_reader, weir.ways_to,
-  weir.open_ways, weir.grantees, weir.raw_readers, weir.excess_grants, weir.narrow_grants, weir.after_grant FROM PUBLIC;
+REVOKE ALL ON FUNCTION weir.relatives, weir.attnames, weir.grants_on, weir.grantee_name, weir.is_raw_reader, weir.views_of,
+  weir.ways_to, weir.open_ways, weir.grantees, weir.raw_readers, weir.excess_grants, weir.narrow_grants,
+  weir.after_grant FROM PUBLIC;

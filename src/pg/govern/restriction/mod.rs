@@ -131,10 +131,15 @@ extern "C-unwind" fn check_planned(planner: *mut pg_sys::PlannerInfo, table: *mu
     unsafe {
         let entry = query::entry(&*(*planner).parse, (*table).relid as usize);
         #[cfg(feature = "pg15")]
-        let is_child = entry.is_some_and(|entry| entry.requiredPerms == 0);
+        let is_child = entry.as_ref().is_some_and(|entry| entry.requiredPerms == 0);
         #[cfg(not(feature = "pg15"))]
-        let is_child = entry.is_some_and(|entry| entry.perminfoindex == 0);
-        if is_child || !restriction_applies() {
+        let is_child = entry.as_ref().is_some_and(|entry| entry.perminfoindex == 0);
+        let is_public_catalog = |relation: Oid| {
+            relation.to_u32() < pg_sys::FirstNormalObjectId
+                && pg_sys::pg_class_aclcheck(relation, Oid::INVALID, pg_sys::ACL_SELECT as _)
+                    == pg_sys::AclResult::ACLCHECK_OK
+        };
+        if is_child || !restriction_applies() || entry.is_some_and(|entry| is_public_catalog(entry.relid)) {
             return;
         }
         // The view that leads to the table may be named by a query around this one.
