@@ -13,7 +13,7 @@ CREATE FUNCTION weir.declare_column(target regclass, identity text) RETURNS text
 CREATE FUNCTION weir.renamed_condition(target regclass, condition text, old_name text, new_name text) RETURNS text
   LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'renamed_condition_wrapper';
 
--- The role behind a call, which current_user is not inside a SECURITY DEFINER function.
+-- The session's role, for the record. Any code that it runs gets this name, so decide by weir.caller().
 CREATE FUNCTION weir.actor() RETURNS text
   LANGUAGE sql STABLE
   RETURN coalesce(nullif(current_setting('role'), 'none'), session_user);
@@ -90,12 +90,12 @@ $$;
 CREATE FUNCTION weir.require_reader(target regclass) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  IF target NOT IN (TABLE weir.foreign_tables) AND NOT has_table_privilege(weir.actor(), target, 'SELECT') THEN
+  IF target NOT IN (TABLE weir.foreign_tables) AND NOT has_table_privilege(weir.caller(), target, 'SELECT') THEN
     RAISE insufficient_privilege USING
       MESSAGE = format('permission denied for table %s', target),
-      HINT = format('Its owner can run GRANT SELECT ON %s TO %I.', target, weir.actor());
+      HINT = format('Its owner can run GRANT SELECT ON %s TO %s.', target, weir.caller());
   ELSIF EXISTS (
-    SELECT FROM pg_class JOIN pg_roles ON rolname = weir.actor()
+    SELECT FROM pg_class JOIN pg_roles ON pg_roles.oid = weir.caller()
     WHERE pg_class.oid = target AND relrowsecurity AND NOT rolbypassrls AND NOT pg_has_role(rolname, relowner, 'USAGE')
       AND NOT EXISTS (SELECT FROM weir.tables WHERE relation = target AND generated_filter IS NOT NULL)
   ) THEN

@@ -121,11 +121,12 @@ END
 $$;
 
 CREATE FUNCTION weir.request_review(target regclass, reason text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM weir.require_governable(target);
   PERFORM weir.require_text('the reason', reason);
-  INSERT INTO weir.review_requests (relation, requested_by, reason) VALUES (target, weir.actor(), request_review.reason)
+  INSERT INTO weir.review_requests (relation, requested_by, reason)
+  VALUES (target, pg_get_userbyid(weir.caller()), request_review.reason)
   ON CONFLICT (relation, requested_by) DO UPDATE SET reason = excluded.reason, requested_at = excluded.requested_at;
   PERFORM weir.record('request review', target, NULL, reason);
 END

@@ -93,7 +93,7 @@ END
 $$;
 
 CREATE FUNCTION weir.govern(target regclass, view_name name DEFAULT NULL, OUT masking_view regclass, OUT raw_readers text[])
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE weir_definer SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   review weir.tables := weir.begin_change(target);
   entry pg_class;

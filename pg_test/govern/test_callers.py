@@ -68,3 +68,17 @@ def steward(db):
 def test_a_steward_s_code_does_not_borrow_its_caller_s_right_to_make_schemas(steward):
     refused = attempt(steward, "SELECT as_other($$create_views('iceberg')$$)")
     assert (refused.sqlstate, "for database" in refused.message) == ("42501", True)
+
+
+def test_a_steward_s_code_does_not_borrow_its_caller_s_right_to_read(steward):
+    refused = attempt(steward, "SELECT as_other($$govern('mine')$$)")
+    assert (refused.sqlstate, "for table public.mine" in refused.message) == ("42501", True)
+    steward.run(f"GRANT SELECT ON mine TO {steward.other}; SELECT as_other($$govern('mine')$$)")
+
+
+def test_another_role_s_code_cannot_ask_in_its_caller_s_name(db):
+    with acting(db, db.victim):
+        db.run("SELECT weir.request_review('mine', 'own')")
+        db.run("SELECT as_other($$request_review('mine', 'theirs')$$); RESET ROLE")
+        requests = dict(db.rows("SELECT requested_by, reason FROM weir.review_requests"))
+    assert requests == {db.victim: "own", db.other: "theirs"}
