@@ -9,8 +9,8 @@ CREATE TABLE weir.managed_tables (
 SELECT pg_extension_config_dump('weir.managed_tables', 'WHERE relation IN (SELECT oid FROM pg_catalog.pg_class)');
 GRANT SELECT ON weir.managed_tables TO PUBLIC;
 
--- weir.home() of the database that may delete an Iceberg table's files. A copy of the embedded catalog
--- cannot know which of them the original needs.
+-- weir.home() of the database that may delete an Iceberg table's files and, in a REST catalog, change it.
+-- A copy cannot know what the original needs.
 CREATE TABLE weir.table_homes (
   identity text PRIMARY KEY,
   home text NOT NULL
@@ -33,6 +33,20 @@ END
 $$;
 COMMENT ON FUNCTION weir.unmanage IS 'Makes ALTER FOREIGN TABLE change only the local definition again';
 
+CREATE FUNCTION weir.take_over() RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  taken bigint;
+BEGIN
+  PERFORM weir.require_unrestricted();
+  UPDATE weir.table_homes SET home = weir.home() WHERE home <> weir.home();
+  GET DIAGNOSTICS taken = ROW_COUNT;
+  PERFORM weir.record('take over', NULL, NULL, format('%s Iceberg tables', taken));
+  RETURN taken;
+END
+$$;
+COMMENT ON FUNCTION weir.take_over IS 'Lets a restored or copied database change the Iceberg tables of its original';
+
 CREATE FUNCTION weir.forget_managed() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -52,9 +66,9 @@ CREATE FUNCTION weir.before_alter() RETURNS event_trigger
 CREATE FUNCTION weir.after_alter() RETURNS event_trigger
   LANGUAGE c SET search_path = pg_catalog, pg_temp AS 'MODULE_PATHNAME', 'after_alter_wrapper';
 
-REVOKE ALL ON FUNCTION weir.manage, weir.unmanage, weir.forget_managed, weir.create_source, weir.before_alter,
-  weir.after_alter FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION weir.manage, weir.unmanage TO weir_steward;
+REVOKE ALL ON FUNCTION weir.manage, weir.unmanage, weir.take_over, weir.forget_managed, weir.create_source,
+  weir.before_alter, weir.after_alter FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION weir.manage, weir.unmanage, weir.take_over TO weir_steward;
 
 -- Triggers fire in the order of their names, so weir_follow_renames has moved the classes by then.
 CREATE EVENT TRIGGER weir_source_create ON ddl_command_end

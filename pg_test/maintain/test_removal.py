@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from lake.managed import Managed
+from rig.database import approve_unmasked
 from rig.session import Session
 
 
@@ -89,6 +90,48 @@ def test_tags_branches_and_their_retention_are_kept(db, local):
     assert t.snapshots() == [ids[n] for n in kept] and len(t.stored("data")) == len(kept)
     for n in kept:
         assert t.load().scan(snapshot_id=ids[n]).to_arrow().to_pylist() == [{"id": n}]
+
+
+def test_expiry_keeps_what_a_foreign_table_pins(db, t):
+    ids = overwrite(t.create("id int"), 1, 2, 3)
+    options = f"schema_name '{db.name}', table_name '{t}', snapshot_id '{ids[0]}'"
+    db.run(f"CREATE FOREIGN TABLE {t}_then (id int) SERVER {t.server} OPTIONS ({options})")
+    approve_unmasked(db, f"{t}_then")
+    assert call(t, "expire_snapshots", "'0'").endswith(f"kept what is pinned by public.{t}_then")
+    assert t.snapshots() == [ids[0], ids[2]]
+    assert db.rows(f"TABLE {t}_then") == [(1,)]
+    db.run(f"DROP FOREIGN TABLE {t}_then")
+    call(t, "expire_snapshots", "'0'")
+    assert t.snapshots() == ids[2:] and t.stored("data") == t.used()
+
+
+@pytest.mark.parametrize("expired_by", ["Weir", "another engine"])
+def test_an_attached_metadata_file_keeps_its_snapshot_s_files(db, local, expired_by):
+    t = local.create("id int")
+    overwrite(t, 1)
+    db.run(f"SELECT weir.attach('public.{t}_then', 'local_lake', '{t.load().metadata_location}')")
+    approve_unmasked(db, f"{t}_then")
+    overwrite(t, 2, 3)
+    if expired_by != "Weir":
+        edit_metadata(t, lambda metadata: metadata.update(snapshots=metadata["snapshots"][2:]))
+    call(t, "expire_snapshots", "'0'")
+    call(t, "remove_orphans", "'0'")
+    db.run("SELECT weir.clear_cache()")
+    assert db.rows(f"TABLE {t}_then") == [(1,)] and len(t.stored("data")) == 2
+
+
+def test_what_another_engine_expired_waits_for_a_running_transaction(db, local):
+    t = local.create("id int")
+    overwrite(t, 1)
+    with db.session() as reader:
+        reader.run("SET weir.cache_size = 0; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        overwrite(t, 2)
+        edit_metadata(t, lambda metadata: metadata.update(snapshots=metadata["snapshots"][1:]))
+        assert "kept 1 that running transactions" in call(t, "expire_snapshots", "'0'")
+        assert reader.rows(f"TABLE {t}") == [(1,)]
+        reader.run("COMMIT")
+    call(t, "expire_snapshots", "'0'")
+    assert t.stored("data") == t.used()
 
 
 def test_expiry_keeps_what_a_running_transaction_reads(db, t):
@@ -196,7 +239,7 @@ def test_a_copy_of_the_embedded_catalog_deletes_nothing_until_it_takes_over(db, 
             assert t.rows() == [(1,)]
             staging.run(f"SELECT weir.manage('{t}')")
             staging.run(f"CALL weir.expire_snapshots('{t}', '0')")
-            assert "expired 1 snapshot" in staging.notices[-1]
+            assert "expired 2 snapshots" in staging.notices[-1]
     finally:
         db.run(f"DROP DATABASE {copy} WITH (FORCE)")
 

@@ -158,7 +158,7 @@ def test_an_existing_table_is_left_as_it_is_and_survives_a_drop(db, t):
     assert "already exists" in db.notices[0]
     assert (t.load().metadata_location, options(t)["partition_by"]) == (before, "id")
     assert db.rows(f"TABLE {t}") == [(1,)]
-    assert db.value(f"SELECT count(*) FROM weir.managed_tables WHERE relation = '{t}'::regclass")
+    assert db.rows(f"SELECT FROM weir.managed_tables WHERE relation = '{t}'::regclass") == []
 
 
 def test_the_embedded_catalog_creates_with_the_transaction(db, tmp_name):
@@ -331,6 +331,17 @@ def test_only_the_creator_or_a_steward_may_change_a_source(db, t):
     assert builder.error(Managed(db, f"{t}_no", t.server).statement("id int")).sqlstate == "42501"
 
 
+def test_create_if_missing_takes_over_no_table_even_for_a_steward(db, t):
+    t.create("id int, note text")
+    steward = db.session(db.role(f"steward_{t}", f"IN ROLE weir_steward, {db.builder}"))
+    for session, twin in ((steward, f"{t}_a"), (db, f"{t}_b")):
+        session.run(t.statement("id int, note text", twin))
+        session.run(f"ALTER FOREIGN TABLE {twin} DROP note")
+        assert len(t.fields()) == 2
+    steward.run(f"SELECT weir.manage('{t}_a'); ALTER FOREIGN TABLE {t}_a DROP id")
+    assert t.fields() == [(2, "note", "string")]
+
+
 def test_only_a_steward_may_order_rows_by_a_masked_column(db, tmp_name):
     builder = db.session(db.builder)
     t = Managed(db, tmp_name).create("id int, email text, email_id int", by=builder)
@@ -358,7 +369,7 @@ def test_a_restore_creates_and_changes_nothing():
             assert db.catalog.list_tables(db.name) == [(db.name, "kept")]
             assert kept.load().metadata_location == before
             with Session(db.cluster.connect(copy)) as restored:
-                restored.run("ALTER FOREIGN TABLE kept ADD c int")
+                restored.run("SELECT weir.take_over(); ALTER FOREIGN TABLE kept ADD c int")
             assert [name for _, name, _ in kept.fields()] == ["id", "B", "c"]
         finally:
             db.run(f"DROP DATABASE {copy} WITH (FORCE)")

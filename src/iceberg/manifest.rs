@@ -175,6 +175,10 @@ impl FieldSummary {
 }
 
 impl ManifestFile {
+    pub fn may_list_removed_files(&self) -> bool {
+        self.files[DELETED as usize] != Some(0)
+    }
+
     pub fn live_files(&self) -> Option<i64> {
         Some(self.files[0]?.saturating_add(self.files[1]?))
     }

@@ -38,6 +38,10 @@ pub fn notice(message: Error) {
     report(PgLogLevel::NOTICE, PgSqlErrorCode::ERRCODE_SUCCESSFUL_COMPLETION, &message);
 }
 
+pub fn warn(message: Error) {
+    report(PgLogLevel::WARNING, PgSqlErrorCode::ERRCODE_WARNING, &message);
+}
+
 pub trait OrRaise<T> {
     fn or_raise(self) -> T;
 }

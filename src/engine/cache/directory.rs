@@ -63,13 +63,32 @@ pub fn add(directory: &Path, key: u128, record: &Record, room: Room) -> io::Resu
 
 /// Removes the entries, whole or not, whose keys pass the test, and any file that is no entry.
 pub fn forget(directory: &Path, is_unwanted: &dyn Fn(u128) -> bool) -> io::Result<()> {
-    let ledger = Ledger::lock(directory)?;
+    // Where the ledger cannot be written, nobody adds entries, and there may be none to remove.
+    let ledger = Ledger::lock(directory).ok();
     let key = |entry: &Entry| u128::from_str_radix(entry.path.file_stem()?.to_str()?, 16).ok();
-    let entries = ledger.entries()?;
+    let entries = match entries(directory) {
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(()),
+        listed => listed?,
+    };
     let mut unwanted = entries.iter().filter(|entry| key(entry).is_none_or(is_unwanted));
     unwanted.try_for_each(|entry| remove(&entry.path))?;
     // An empty ledger takes no room on a full disk, and is counted afresh.
-    ledger.file.set_len(0)
+    ledger.map_or(Ok(()), |ledger| ledger.file.set_len(0))
+}
+
+fn entries(directory: &Path) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for file in fs::read_dir(directory)? {
+        let file = file?;
+        // A reader may remove a damaged entry at any time.
+        if let Ok(metadata) = file.metadata()
+            && file.file_name() != LEDGER
+        {
+            let bytes = metadata.len().next_multiple_of(BLOCK_BYTES);
+            entries.push(Entry { path: file.path(), bytes, used: metadata.accessed()? });
+        }
+    }
+    Ok(entries)
 }
 
 pub fn remove(path: &Path) -> io::Result<()> {
@@ -112,21 +131,6 @@ impl<'a> Ledger<'a> {
         self.file.write_all_at([bytes, bytes ^ LEDGER_MAGIC].map(u64::to_be_bytes).as_flattened(), 0)
     }
 
-    fn entries(&self) -> io::Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        for file in fs::read_dir(self.directory)? {
-            let file = file?;
-            // A reader may remove a damaged entry at any time.
-            if let Ok(metadata) = file.metadata()
-                && file.file_name() != LEDGER
-            {
-                let bytes = metadata.len().next_multiple_of(BLOCK_BYTES);
-                entries.push(Entry { path: file.path(), bytes, used: metadata.accessed()? });
-            }
-        }
-        Ok(entries)
-    }
-
     fn reserve(&self, bytes: u64, room: Room) -> io::Result<()> {
         let disk = rustix::fs::fstatvfs(&self.file)?;
         let spared = SPARED_BYTES.min(disk.f_blocks * disk.f_frsize / 10);
@@ -138,7 +142,7 @@ impl<'a> Ledger<'a> {
         if let Some(used) = self.used_bytes().filter(|used| used + bytes <= limit(*used)) {
             return self.set_used_bytes(used + bytes);
         }
-        let mut entries = self.entries()?;
+        let mut entries = entries(self.directory)?;
         entries.sort_unstable_by_key(|entry| entry.used);
         let mut used = entries.iter().map(|entry| entry.bytes).sum();
         let limit = limit(used);

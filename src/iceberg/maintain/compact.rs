@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::iceberg::deletes::partition;
+use crate::iceberg::manifest::ManifestFile;
 use crate::iceberg::{DataFile, Table, contents};
 use crate::source::Field;
 
@@ -104,6 +105,14 @@ pub async fn has_small_manifests(table: Arc<Table>) -> Result<bool> {
     let mut kinds: Vec<_> = small.map(|manifest| (manifest.spec_id, manifest.holds_deletes)).collect();
     kinds.sort_unstable();
     Ok(kinds.windows(3).any(|three| three[0] == three[2]))
+}
+
+/// Whether the table's snapshot still describes rows that it no longer has: in the entries of removed
+/// files, with their bounds, partitions and paths, or in delete files that may apply to nothing.
+pub async fn has_traces(table: Arc<Table>) -> Result<bool> {
+    let Some(id) = table.snapshot_id() else { return Ok(false) };
+    let listed = contents::manifests(&table.storage, &table.metadata, table.metadata.snapshot(id)?).await?;
+    Ok(table.delete_file_count() > 0 || listed.iter().any(ManifestFile::may_list_removed_files))
 }
 
 impl Table {

@@ -1,13 +1,12 @@
-//! Which snapshots have expired, and which files go with them.
+//! Which snapshots have expired.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::history::History;
-use super::{Progress, reach};
+use super::pins::Pin;
 use crate::error::Result;
+use crate::iceberg::Table;
 use crate::iceberg::metadata::Snapshot;
-use crate::iceberg::{Table, stores};
 
 /// Times are milliseconds since 1970.
 pub struct Retention {
@@ -24,9 +23,11 @@ pub struct Expiry {
     pub snapshot_ids: Vec<i64>,
     /// How many more would have expired but for running transactions.
     pub in_use: usize,
+    /// The foreign tables for whose sake others are kept.
+    pub pinned_by: BTreeSet<String>,
 }
 
-pub fn plan(table: &Table, retention: &Retention) -> Result<Expiry> {
+pub fn plan(table: &Table, retention: &Retention, pins: &[Pin]) -> Result<Expiry> {
     let (metadata, history) = (&table.metadata, History::of(table)?);
     let by_id: HashMap<_, _> =
         metadata.snapshots.iter().map(|snapshot| (snapshot.snapshot_id, snapshot)).collect();
@@ -54,8 +55,11 @@ pub fn plan(table: &Table, retention: &Retention) -> Result<Expiry> {
         retention.in_use_since_ms.map(|since_ms| latest_since(table, &history, since_ms)).unwrap_or_default();
     let old = metadata.snapshots.iter().filter(|snapshot| snapshot.timestamp_ms < retention.cutoff_ms);
     let unkept = old.map(|snapshot| snapshot.snapshot_id).filter(|id| !kept.contains(id));
-    let (in_use, snapshot_ids): (Vec<_>, _) = unkept.partition(|id| in_use.contains(id));
-    Ok(Expiry { snapshot_ids, in_use: in_use.len() })
+    let pinning = |id: i64| pins.iter().filter(move |pin| pin.snapshot_id == Some(id));
+    let (pinned, unpinned): (Vec<_>, Vec<_>) = unkept.partition(|id| pinning(*id).next().is_some());
+    let pinned_by = pinned.into_iter().flat_map(pinning).map(|pin| pin.label.clone()).collect();
+    let (in_use, snapshot_ids): (Vec<_>, _) = unpinned.into_iter().partition(|id| in_use.contains(id));
+    Ok(Expiry { snapshot_ids, in_use: in_use.len(), pinned_by })
 }
 
 /// The snapshots that have been at the head of a branch at some time since then.
@@ -67,24 +71,4 @@ fn latest_since(table: &Table, history: &History, since_ms: i64) -> HashSet<i64>
     let log = history.snapshot_log.as_deref().unwrap_or_default();
     let first = log.iter().rposition(|entry| entry.timestamp_ms < since_ms).unwrap_or(0);
     made.chain(log[first..].iter().map(|entry| entry.snapshot_id)).collect()
-}
-
-/// The files that `before` needed for these snapshots, and that `after` does not need at all.
-pub async fn freed_files(
-    before: Arc<Table>,
-    snapshot_ids: Vec<i64>,
-    after: Arc<Table>,
-    progress: Progress,
-) -> Result<Vec<String>> {
-    let mut kept = reach::kept(&after, &progress).await?;
-    kept.extend(History::of(&after)?.statistics_files().map(str::to_owned));
-    let ids: HashSet<_> = snapshot_ids.into_iter().collect();
-    let expired: Vec<_> =
-        before.metadata.snapshots.iter().filter(|old| ids.contains(&old.snapshot_id)).collect();
-    let mut freed = reach::expired(&before, &expired, &kept, &progress).await?;
-    freed.extend(History::of(&before)?.statistics_files().map(str::to_owned));
-    // Writers spell one file in several ways, such as s3 and s3a.
-    let kept: HashSet<_> = kept.into_iter().filter_map(|location| stores::locate(&location).ok()).collect();
-    let is_free = |location: &String| stores::locate(location).is_ok_and(|place| !kept.contains(&place));
-    Ok(freed.into_iter().filter(is_free).collect())
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::file_name;
 use crate::error::{Error, Result, SqlState};
+use crate::iceberg::metadata::Metadata;
 use crate::iceberg::storage::Listed;
 use crate::iceberg::{Table, damaged};
 
@@ -42,6 +43,8 @@ pub struct LogEntry {
 #[serde(rename_all = "kebab-case")]
 struct MetadataEntry {
     metadata_file: String,
+    #[serde(default)]
+    timestamp_ms: i64,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +55,12 @@ struct StatisticsFile {
 
 impl History {
     pub fn of(table: &Table) -> Result<Self> {
-        serde_json::from_str(&table.metadata.text).map_err(|_| {
+        Self::parse(table, &table.metadata)
+    }
+
+    /// The history as some version of the table's metadata has it.
+    pub fn parse(table: &Table, metadata: &Metadata) -> Result<Self> {
+        serde_json::from_str(&metadata.text).map_err(|_| {
             damaged(format!(
                 "the metadata of table \"{}\" has a malformed log or reference",
                 table.address.label
@@ -62,6 +70,13 @@ impl History {
 
     pub fn statistics_files(&self) -> impl Iterator<Item = &str> {
         self.statistics.iter().chain(&self.partition_statistics).flatten().map(|file| &*file.statistics_path)
+    }
+
+    /// Each earlier metadata file and when the next took its place, newest first.
+    pub fn earlier_versions(&self) -> Vec<(String, i64)> {
+        let log = self.metadata_log.as_deref().unwrap_or_default().iter().rev();
+        let replaced_ms = [self.last_updated_ms].into_iter().chain(log.clone().map(|entry| entry.timestamp_ms));
+        log.map(|entry| entry.metadata_file.clone()).zip(replaced_ms).collect()
     }
 
     /// The present metadata file and the earlier ones that it lists.

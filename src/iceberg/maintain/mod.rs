@@ -1,12 +1,14 @@
 //! Keeps a table healthy: which files to [`compact`], which snapshots to [`expire`], and which files
-//! are [`orphans`]. Changes to the table itself go through a [`Draft`](super::write::Draft).
+//! are then [`freed`] or are [`orphans`]. Changes to the table itself go through a [`Draft`](super::write::Draft).
 //!
 //! A file is deleted only once a fresh reading of the catalog shows that nothing [`reach`]es it.
 
 pub mod compact;
 pub mod expire;
+pub mod freed;
 mod history;
 pub mod orphans;
+pub mod pins;
 mod reach;
 
 use std::collections::HashSet;
@@ -16,8 +18,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub use self::history::{Listing, newer_metadata};
-use super::Table;
 use super::memo::{self, Key};
+use super::metadata::Metadata;
+use super::{Table, stores};
 use crate::engine::cache;
 use crate::error::{Error, Result, SqlState};
 
@@ -50,22 +53,65 @@ pub fn require_own_files(table: &Table) -> Result<()> {
         .detail("Its property gc.enabled is false, so other tables may use them."))
 }
 
-/// Deletes files from the column cache and then from storage, so that a failure leaves no entry
-/// whose file can no longer be found.
-pub async fn delete(table: Arc<Table>, locations: Vec<String>, progress: Progress) -> Result<()> {
+/// Deletes files from storage and from the column cache. A cache that cannot be cleared is no reason
+/// to keep them in storage, so its error is the inner one.
+pub async fn delete(table: Arc<Table>, mut locations: Vec<String>, progress: Progress) -> Result<Result<()>> {
     if locations.is_empty() {
-        return Ok(());
+        return Ok(Ok(()));
     }
     let tags: HashSet<_> = locations.iter().map(|location| Key::tag_of(location)).collect();
-    memo::forget_all();
-    cache::forget(&|key| tags.contains(&Key(key).tag()))?;
+    let forget = || {
+        memo::forget_all();
+        cache::forget(&|key| tags.contains(&Key(key).tag()))
+    };
+    // Before, so that a cancel leaves no entry whose file can no longer be found. After, for what
+    // readers have added meanwhile.
+    drop(forget());
     progress.expect(locations.len());
     let delete = |location: String| {
         let table = table.clone();
         async move { table.storage.delete(&location).await }
     };
-    let deletions = stream::iter(locations).map(delete).buffer_unordered(REQUESTS_AT_ONCE).boxed();
-    deletions.inspect_ok(|()| progress.advance()).try_collect().await
+    locations.sort_by_key(|location| depth(location));
+    let waves: Vec<_> = locations.chunk_by(|a, b| depth(a) == depth(b)).map(<[_]>::to_vec).collect();
+    for wave in waves {
+        let deletions = stream::iter(wave).map(delete).buffer_unordered(REQUESTS_AT_ONCE).boxed();
+        deletions.inspect_ok(|()| progress.advance()).try_collect::<()>().await?;
+    }
+    Ok(forget())
+}
+
+/// A file goes before those that lead to it, so that the next call finds what a failure leaves.
+fn depth(location: &str) -> u8 {
+    match file_name(location) {
+        name if history::is_metadata_file(name) => 3,
+        name if name.ends_with(".avro") => 1 + u8::from(name.starts_with("snap-")),
+        _ => 0,
+    }
+}
+
+/// Whether a file lies beneath the table's location, or a path that its properties give for new files.
+fn is_within(table: &Table, location: &str) -> bool {
+    let Ok((bucket, path)) = stores::locate(location) else { return false };
+    let paths = ["write.data.path", "write.metadata.path"].into_iter().filter_map(|name| table.property(name));
+    let roots = paths.chain([table.metadata.location.as_str()]);
+    roots
+        .filter_map(|root| stores::locate(root.trim_end_matches('/')).ok())
+        .any(|(its_bucket, root)| its_bucket == bucket && path.prefix_matches(&root))
+}
+
+/// `None` for a file that is gone, damaged or another table's.
+async fn read_own_metadata(table: &Table, location: &str) -> Result<Option<Arc<Metadata>>> {
+    Ok(read_metadata(table, location).await?.filter(|metadata| metadata.identity == table.identity))
+}
+
+/// `None` for a file that is gone or damaged.
+async fn read_metadata(table: &Table, location: &str) -> Result<Option<Arc<Metadata>>> {
+    match Metadata::read(&table.storage, location).await {
+        Ok(metadata) => Ok(Some(metadata)),
+        Err(error) if [SqlState::DATA_CORRUPTED, SqlState::UNDEFINED_FILE].contains(&error.state) => Ok(None),
+        Err(error) => Err(table.storage.blame(location, error)),
+    }
 }
 
 fn file_name(location: &str) -> &str {

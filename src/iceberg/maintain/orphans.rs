@@ -8,10 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 
 use super::history::{History, is_metadata_file};
-use super::{Listing, Progress, REQUESTS_AT_ONCE, file_name, reach};
+use super::pins::Pin;
+use super::{Listing, Progress, REQUESTS_AT_ONCE, file_name, reach, read_metadata};
 use crate::error::{Error, Result, SqlState};
 use crate::iceberg::Table;
-use crate::iceberg::metadata::Metadata;
 
 pub struct Orphans {
     pub locations: Vec<String>,
@@ -30,10 +30,11 @@ fn plain_name(location: &str) -> Cow<'_, str> {
 pub async fn find(
     table: Arc<Table>,
     listing: Listing,
+    pins: Vec<Pin>,
     cutoff_ms: i64,
     progress: Progress,
 ) -> Result<Orphans> {
-    let (reached, history) = (reach::kept(&table, &progress).await?, History::of(&table)?);
+    let (reached, history) = (reach::kept(&table, &pins, &progress).await?, History::of(&table)?);
     let used = reached
         .iter()
         .map(String::as_str)
@@ -59,16 +60,13 @@ pub async fn find(
 /// Refuses if one of these metadata files is another table's, whose files would all look unused.
 async fn require_sole_tenant(table: &Arc<Table>, locations: Vec<String>, progress: &Progress) -> Result<()> {
     async fn check(table: Arc<Table>, location: String) -> Result<()> {
-        match Metadata::read(&table.storage, &location).await {
-            Ok(other) if other.identity != table.identity => {
+        match read_metadata(&table, &location).await? {
+            Some(other) if other.identity != table.identity => {
                 let message =
                     format!("table \"{}\" shares its location with another table", table.address.label);
                 Err(Error::new(SqlState::NOT_IN_PREREQUISITE_STATE, message)
                     .detail(format!("File \"{}\" is not its own.", file_name(&location)))
                     .hint("If that table was dropped, delete its metadata files first."))
-            }
-            Err(error) if ![SqlState::DATA_CORRUPTED, SqlState::UNDEFINED_FILE].contains(&error.state) => {
-                Err(table.storage.blame(&location, error))
             }
             _ => Ok(()),
         }

@@ -3,46 +3,60 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::future::{BoxFuture, FutureExt};
+use futures::future::{BoxFuture, FutureExt, TryFutureExt};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::pins::Pin;
 use super::{Progress, REQUESTS_AT_ONCE};
 use crate::error::{Result, SqlState};
-use crate::iceberg::metadata::Snapshot;
+use crate::iceberg::metadata::{Metadata, Snapshot};
 use crate::iceberg::{Table, contents};
 
-/// The manifest lists, manifests, data files and delete files of all the table's snapshots. Fails if
-/// one cannot be read, since what it names would then look unused.
-pub async fn kept(table: &Arc<Table>, progress: &Progress) -> Result<HashSet<String>> {
+/// The manifest lists, manifests, data files and delete files of all the table's snapshots, and what
+/// attached tables read. Fails if one of the former cannot be read, since what it names would then
+/// look unused.
+pub async fn kept(table: &Table, pins: &[Pin], progress: &Progress) -> Result<HashSet<String>> {
     let snapshots: Vec<_> = table.metadata.snapshots.iter().collect();
-    walk(table, &snapshots, None, progress).await
+    let mut kept = walk(table, &table.metadata, &snapshots, None, progress).await?;
+    for pin in pins {
+        let Some((location, metadata)) = &pin.attached else { continue };
+        let needed = beyond(table, metadata, pin.snapshot_id.as_slice(), &kept, progress).await?;
+        kept.extend(needed.into_iter().chain([location.clone()]));
+    }
+    Ok(kept)
 }
 
-/// Those of expired snapshots, apart from the `kept`. Another engine may have deleted some by now.
-pub async fn expired(
-    table: &Arc<Table>,
-    snapshots: &[&Snapshot],
+/// The files of some snapshots in a version of the table's metadata, apart from the `kept`. Some may
+/// have been deleted by now.
+pub async fn beyond(
+    table: &Table,
+    metadata: &Arc<Metadata>,
+    snapshot_ids: &[i64],
     kept: &HashSet<String>,
     progress: &Progress,
 ) -> Result<HashSet<String>> {
-    walk(table, snapshots, Some(kept), progress).await
+    let ids: HashSet<_> = snapshot_ids.iter().collect();
+    let snapshots: Vec<_> = metadata.snapshots.iter().filter(|old| ids.contains(&old.snapshot_id)).collect();
+    walk(table, metadata, &snapshots, Some(kept), progress).await
 }
 
 async fn walk(
-    table: &Arc<Table>,
+    table: &Table,
+    metadata: &Arc<Metadata>,
     snapshots: &[&Snapshot],
     kept: Option<&HashSet<String>>,
     progress: &Progress,
 ) -> Result<HashSet<String>> {
-    let Table { storage, metadata, .. } = &**table;
+    let storage = &table.storage;
     let is_wanted = |location: &str| kept.is_none_or(|kept| !kept.contains(location));
-    let lists = snapshots.iter().filter_map(|snapshot| snapshot.manifest_list.clone());
-    let mut found: HashSet<_> = lists.filter(|list| is_wanted(list)).collect();
-
-    let mut manifests = HashMap::new();
-    let reads =
-        snapshots.iter().map(|snapshot| contents::manifests(storage, metadata, snapshot).boxed()).collect();
-    read_all(reads, kept.is_some(), progress, |listed| {
+    let (mut found, mut manifests) = (HashSet::new(), HashMap::new());
+    let read = |snapshot: &&Snapshot| {
+        let list = snapshot.manifest_list.clone();
+        contents::manifests(storage, metadata, snapshot).map_ok(|listed| (list, listed)).boxed()
+    };
+    let reads = snapshots.iter().map(read).collect();
+    read_all(reads, kept.is_some(), progress, |(list, listed)| {
+        found.extend(list.filter(|list| is_wanted(list)));
         let wanted = listed.into_iter().filter(|manifest| is_wanted(&manifest.path));
         manifests.extend(wanted.map(|manifest| (manifest.path.clone(), manifest)));
     })

@@ -26,6 +26,17 @@ fn failed(store: &Store) -> impl Fn(object_store::Error) -> Refusal {
     |error| refusal(&error, store)
 }
 
+/// Other engines name a local directory after its partition's value, as in `email=…`.
+fn remove_empty_partitions(location: &str) {
+    let Ok((Bucket::Local, path)) = stores::locate(location) else { return };
+    let file = std::path::PathBuf::from(format!("/{path}"));
+    let is_partition = |directory: &&std::path::Path| {
+        directory.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='))
+    };
+    // It stops at the first that is not empty.
+    drop(file.ancestors().skip(1).take_while(is_partition).try_for_each(std::fs::remove_dir));
+}
+
 impl Storage {
     /// The file is durable when this returns.
     pub async fn put(self: &Arc<Self>, location: &str, bytes: Vec<u8>) -> Result<()> {
@@ -47,7 +58,10 @@ impl Storage {
             Err(error) if error.state != SqlState::UNDEFINED_FILE => {
                 Err(self.blame_for("delete", location, error))
             }
-            _ => Ok(()),
+            _ => {
+                remove_empty_partitions(location);
+                Ok(())
+            }
         }
     }
 

@@ -38,6 +38,8 @@ pub struct Changes {
     /// False for a compaction.
     pub alters_rows: bool,
     pub merges_manifests: bool,
+    /// Drops what earlier snapshots left of removed files, and delete files that apply to nothing.
+    pub drops_traces: bool,
     pub updates: Vec<Update>,
     pub summary: Options,
     pub needs_same_snapshot: bool,
@@ -49,6 +51,11 @@ pub struct Changes {
 impl Changes {
     pub fn touches_files(&self) -> bool {
         !self.added.is_empty() || !self.claims.is_empty() || self.is_truncated
+    }
+
+    /// Whether it may make a snapshot without being given a file.
+    pub fn tidies(&self) -> bool {
+        self.merges_manifests || self.drops_traces
     }
 
     pub fn removes(&self, file: &DataFile) -> bool {
@@ -91,7 +98,7 @@ impl Draft {
     pub fn is_empty(&self) -> bool {
         let changes = &self.changes;
         !changes.touches_files()
-            && !changes.merges_manifests
+            && !changes.tidies()
             && changes.updates.is_empty()
             && changes.summary.is_empty()
     }
@@ -207,6 +214,10 @@ impl Draft {
 
     pub fn merge_manifests(&mut self) {
         self.edit().merges_manifests = true;
+    }
+
+    pub fn drop_traces(&mut self) {
+        self.edit().drops_traces = true;
     }
 
     /// The name must start with [`CARRIED`].

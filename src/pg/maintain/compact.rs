@@ -46,6 +46,7 @@ impl Maintenance {
             done += batch.rows();
         }
         let is_merged = batches.is_empty() && self.merge_manifests()?;
+        self.drop_traces()?;
 
         let Tally { rewritten, written, skipped } = tally;
         let dropped = self.table.delete_file_count().saturating_sub(self.reopen()?.delete_file_count());
@@ -100,6 +101,27 @@ impl Maintenance {
         edit.save()?;
         self.report.enter(Phase::Committing);
         self.try_commit()
+    }
+
+    /// The snapshot that removes a file must list it, for other engines to find conflicts by. So it
+    /// takes one more before expiry can leave nothing of that file.
+    fn drop_traces(&self) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            if !wait::block_on(compact::has_traces(self.reopen()?))? {
+                return Ok(());
+            }
+            let mut edit = write::edit(self.relation)?;
+            self.require_same(edit.draft.base())?;
+            // A delete file that this commit drops is listed in its turn, with the bounds of its keys.
+            let had_deletes = edit.draft.base().delete_file_count() > 0;
+            edit.draft.drop_traces();
+            edit.save()?;
+            self.report.enter(Phase::Committing);
+            if self.try_commit()? && !had_deletes {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Of a writer and a compaction that touch one file, the second to commit fails. That should be

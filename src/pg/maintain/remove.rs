@@ -13,10 +13,12 @@ use super::{Maintenance, count, given};
 use crate::error::{Error, Result, SqlState};
 use crate::iceberg::Table;
 use crate::iceberg::maintain::expire::{self, Expiry, Retention};
+use crate::iceberg::maintain::freed::Removal;
+use crate::iceberg::maintain::pins::{self, Pin};
 use crate::iceberg::maintain::{self, Listing, orphans};
 use crate::iceberg::write::Change;
-use crate::pg::report::OrRaise;
-use crate::pg::sources::managed;
+use crate::pg::report::{self, OrRaise};
+use crate::pg::sources::{self, home};
 use crate::pg::sql::{self, Snapshot};
 use crate::pg::{wait, write};
 use crate::source;
@@ -86,25 +88,34 @@ impl Maintenance {
             self.reopen_in_step_with(&listing)?;
         }
         let mut attempts = (0..ATTEMPTS).map(|_| self.remove_snapshots(cutoff_ms, last).transpose());
-        let (before, Expiry { snapshot_ids, in_use }) =
+        let (before, Expiry { snapshot_ids, mut in_use, pinned_by }) =
             attempts.find_map(|outcome| outcome).unwrap_or_else(|| {
                 let message =
                     "could not expire snapshots, because the table's branches or tags kept changing";
                 Err(Error::new(SqlState::SERIALIZATION_FAILURE, message))
             })?;
         let mut outcome = format!("expired {}", count(snapshot_ids.len(), "snapshot"));
-        if !snapshot_ids.is_empty() {
-            let after = self.reopen()?;
-            let freed = self.report.watch(Phase::Reading, |progress| {
-                expire::freed_files(before, snapshot_ids, after.clone(), progress)
-            })?;
-            outcome += &format!(", and deleted {}", count(freed.len(), "file"));
-            self.delete(after, freed)?;
+        // A transaction that begins after this reads none of the snapshots that `after` lacks.
+        let after = self.reopen()?;
+        let (in_use_since_ms, pins) = (self.in_use_since_ms(Users::All)?, self.pins(&after)?);
+        let removal = Removal { before, snapshot_ids, after: after.clone(), pins, in_use_since_ms };
+        let freed = self.report.watch(Phase::Reading, |progress| removal.freed(progress))?;
+        if !freed.locations.is_empty() {
+            outcome += &format!(", and deleted {}", count(freed.locations.len(), "file"));
+            self.delete(after, freed.locations)?;
         }
+        in_use += freed.in_use;
         if in_use > 0 {
             outcome += &format!("; kept {in_use} that running transactions may be reading");
         }
+        if !pinned_by.is_empty() {
+            outcome += &format!("; kept what is pinned by {}", Vec::from_iter(pinned_by).join(", "));
+        }
         Ok(outcome)
+    }
+
+    fn pins(&self, table: &Arc<Table>) -> Result<Vec<Pin>> {
+        wait::block_on(pins::find(table.clone(), sources::pinned_tables()?))
     }
 
     /// Gives the table as it was, or `None` after a conflict.
@@ -113,7 +124,7 @@ impl Maintenance {
         let before = self.reopen()?;
         let in_use_since_ms = self.in_use_since_ms(Users::All)?;
         let retention = Retention { now_ms: Utc::now().timestamp_millis(), cutoff_ms, last, in_use_since_ms };
-        let expiry = expire::plan(&before, &retention)?;
+        let expiry = expire::plan(&before, &retention, &self.pins(&before)?)?;
         if expiry.snapshot_ids.is_empty() {
             return Ok(Some((before, expiry)));
         }
@@ -134,7 +145,8 @@ impl Maintenance {
         let listing = self.report.watch(Phase::Listing, |_| Listing::of_all(self.table.clone()))?;
         let cutoff_ms = self.in_use_since_ms(Users::Writers)?.unwrap_or(cutoff_ms).min(cutoff_ms);
         let table = self.reopen_in_step_with(&listing)?;
-        let find = |progress| orphans::find(table.clone(), listing, cutoff_ms, progress);
+        let pins = self.pins(&table)?;
+        let find = |progress| orphans::find(table.clone(), listing, pins, cutoff_ms, progress);
         let orphans = self.report.watch(Phase::Reading, find)?;
         Ok((table, orphans))
     }
@@ -158,22 +170,19 @@ impl Maintenance {
     }
 
     fn require_own_files(&self) -> Result<()> {
-        if self.is_embedded() && !managed::is_at_home(&self.table.identity)? {
-            let message = format!("cannot delete files of table \"{}\"", self.table.address.label);
-            return Err(Error::new(SqlState::NOT_IN_PREREQUISITE_STATE, message)
-                .detail(
-                    "Its catalog was restored or copied with this database, and the original may need them.",
-                )
-                .hint(format!(
-                    "Make sure that the original is gone. {}",
-                    managed::how_to_manage(self.relation)
-                )));
-        }
+        home::require(&self.table, "delete files of")?;
+        home::settle(&self.table.identity)?;
         maintain::require_own_files(&self.table)
     }
 
     fn delete(&self, table: Arc<Table>, locations: Vec<String>) -> Result<()> {
-        self.report.watch(Phase::Deleting, |progress| maintain::delete(table, locations, progress))
+        let delete = |progress| maintain::delete(table, locations, progress);
+        if let Err(error) = self.report.watch(Phase::Deleting, delete)? {
+            let detail = "The files are gone from storage, but the cache may still hold their values.";
+            let hint = "Make the cache's directory writable, then run SELECT weir.clear_cache().";
+            report::warn(error.detail(detail).hint(hint));
+        }
+        Ok(())
     }
 
     fn is_embedded(&self) -> bool {

@@ -63,14 +63,12 @@ fn create(table: Oid) -> Result<()> {
         let Address { schema_name, table_name, server, .. } = &address;
         let message =
             format!("table \"{schema_name}.{table_name}\" already exists on server \"{}\"", server.name);
-        let detail = "Its columns, partitioning and sort order are left as they are.";
-        report::notice(Error::new(SqlState::DUPLICATE_TABLE, message).detail(detail));
+        let detail = "Its columns, partitioning and sort order are left as they are, and ALTER will not change them.";
+        let notice = Error::new(SqlState::DUPLICATE_TABLE, message).detail(detail);
+        report::notice(notice.hint(managed::how_to_manage(table)));
     }
     show_layout(table, &source)?;
-    if is_new || managed::standing(table)?.is_steward {
-        managed::begin(table, &source.identity)?;
-    }
-    Ok(())
+    if is_new { managed::begin(table, &source.identity) } else { Ok(()) }
 }
 
 /// Also spells out the names at the source, so that the foreign table can be renamed.

@@ -1,11 +1,13 @@
 //! Which foreign tables may change their Iceberg table's definition, or delete its history.
 //!
 //! Owning a foreign table proves nothing, since `USAGE` on a server lets a role make one over any
-//! table there. The right comes from having created the Iceberg table, or from a steward.
+//! table there. The right comes from having created the Iceberg table, or from a steward's
+//! `weir.manage`.
 
 use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
 
+use super::home;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::govern::{self, relation};
 use crate::pg::report::OrRaise;
@@ -77,16 +79,8 @@ pub(super) fn begin(table: Oid, identity: &str) -> Result<()> {
     const MANAGE: &str = "
         INSERT INTO weir.managed_tables VALUES ($1::oid, $2) ON CONFLICT (relation) DO UPDATE SET identity = $2";
     sql::write(MANAGE, &[&table.to_u32().to_string(), identity])?;
-    is_at_home(identity)?;
+    home::settle(identity)?;
     record("manage", table, identity)
-}
-
-/// False in a copy of the database that first managed or maintained the Iceberg table.
-pub fn is_at_home(identity: &str) -> Result<bool> {
-    const SETTLE: &str = "INSERT INTO weir.table_homes VALUES ($1, weir.home()) ON CONFLICT DO NOTHING";
-    const ELSEWHERE: &str = "SELECT FROM weir.table_homes WHERE identity = $1 AND home <> weir.home()";
-    sql::write(SETTLE, &[identity])?;
-    Ok(sql::read(Snapshot::Fresh, ELSEWHERE, &[identity])?.is_empty())
 }
 
 #[pg_extern]
@@ -94,6 +88,6 @@ fn manage_table(table: Oid) {
     govern::require_steward().and_then(|()| super::require_iceberg(table)).or_raise();
     relation::open(table);
     let source = govern::open_source(table).or_raise();
-    sql::write("DELETE FROM weir.table_homes WHERE identity = $1", &[source.identity()]).or_raise();
+    home::take_over(source.identity()).or_raise();
     begin(table, source.identity()).or_raise();
 }

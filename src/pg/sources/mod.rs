@@ -7,6 +7,7 @@ mod definition;
 mod drift;
 mod embedded;
 mod executor;
+pub mod home;
 mod import;
 mod inspect;
 mod local;
@@ -15,6 +16,7 @@ mod options;
 mod server;
 mod views;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use as_of::refuse_lasting_as_of;
@@ -78,6 +80,21 @@ fn unlocated(relation: Oid) -> Result<Address> {
 fn table_options(relation: Oid) -> Options {
     // SAFETY: a foreign table's entry holds a list of options, and any other relation raises an error.
     unsafe { options::from_list((*pg_sys::GetForeignTable(relation)).options) }
+}
+
+/// The name and options of each Iceberg foreign table that reads one snapshot or one metadata file.
+pub fn pinned_tables() -> Result<Vec<(String, Options)>> {
+    const PINNED: &str = "
+        SELECT t.ftrelid, t.ftrelid::regclass, o.option_name, o.option_value
+        FROM pg_foreign_table t, pg_options_to_table(t.ftoptions) o
+        WHERE EXISTS (SELECT FROM pg_options_to_table(t.ftoptions) WHERE option_name IN ('snapshot_id', 'metadata_location'))";
+    let mut tables = BTreeMap::<String, Options>::new();
+    for row in sql::read(Snapshot::Fresh, PINNED, &[])? {
+        if kind(row.text(0)?.parse::<u32>().map_err(Error::internal)?.into()) == Some(Kind::Iceberg) {
+            tables.entry(row.text(1)?.into()).or_default().insert(row.text(2)?.into(), row.text(3)?.into());
+        }
+    }
+    Ok(tables.into_iter().collect())
 }
 
 /// The source's name for a column: its `column_name` option, or its own name.

@@ -18,6 +18,7 @@ use crate::engine::cache::Cache;
 use crate::error::{Error, Result, SqlState};
 use crate::iceberg::write::{Draft, Outcome};
 use crate::pg::report::{OrRaise, raise};
+use crate::pg::sources::home;
 use crate::pg::sql::{self, Snapshot};
 use crate::pg::{cache, wait};
 use crate::source::{self, Address};
@@ -99,6 +100,7 @@ fn commit() -> Result<()> {
 
     let mut steps = Vec::new();
     for version in &rest {
+        home::settle(&version.shape.identity)?;
         let mut draft = version.draft.clone();
         if rest.len() > 1 {
             // Finds most conflicts while nothing is committed yet.

@@ -19,7 +19,7 @@ use crate::iceberg;
 use crate::iceberg::write::{Draft, Resources, Writer};
 use crate::pg::executor::tables::Pins;
 use crate::pg::{executor, sources, wait};
-use crate::source::{Address, Kind, Table};
+use crate::source::{self, Address, Kind, Table};
 
 /// The rows of small INSERTs wait in memory up to these limits, so that they share a file.
 const MOST_HELD_BYTES: usize = 16 << 20;
@@ -256,6 +256,10 @@ pub fn join(table: &Arc<iceberg::Table>) -> Result<Rc<Version>> {
         }
         None => {
             let mut draft = Draft::new(table.clone())?;
+            // A copy has an embedded catalog of its own, but shares a REST catalog with its original.
+            if !source::is_embedded(&address.server.options) {
+                sources::home::require(table, "change")?;
+            }
             if isolation() == pg_sys::XACT_SERIALIZABLE {
                 draft.require_unchanged();
             }

@@ -32,11 +32,13 @@ pub struct Manifests<'a> {
     sequence_number: i64,
     pub new: Vec<ManifestFile>,
     pub kept: Vec<ManifestFile>,
+    /// Whether it was asked to leave out the entries of files that were removed earlier, and found some.
+    pub drops_traces: bool,
 }
 
 impl<'a> Manifests<'a> {
     pub fn new(draft: &'a Draft, snapshot_id: i64, sequence_number: i64) -> Self {
-        Self { draft, snapshot_id, sequence_number, new: Vec::new(), kept: Vec::new() }
+        Self { draft, snapshot_id, sequence_number, new: Vec::new(), kept: Vec::new(), drops_traces: false }
     }
 
     pub(super) async fn write_all(&mut self, document: &Document, delta: Delta) -> Result<()> {
@@ -48,6 +50,8 @@ impl<'a> Manifests<'a> {
             None => Vec::new(),
         };
         let read = contents::read_manifests(&base.storage, &base.metadata, &listed).await?;
+        let has_traces = |listed: &ManifestFile| draft.changes.drops_traces && listed.may_list_removed_files();
+        self.drops_traces = listed.iter().any(has_traces);
         let mut families = BTreeMap::new();
         let new_family = |spec: &Arc<PartitionSpec>| Family {
             spec: spec.clone(),
@@ -67,7 +71,7 @@ impl<'a> Manifests<'a> {
             let family = families.entry(key).or_insert_with(|| new_family(&manifest.spec));
             let loses_files = !delta.removed.is_empty()
                 && manifest.files.iter().any(|file| delta.removed.contains_key(&identity(file)));
-            if loses_files || !manifests::is_complete(&listed) {
+            if loses_files || has_traces(&listed) || !manifests::is_complete(&listed) {
                 family.stale.push(listed);
             } else if manifest.files.len() < MANIFEST_ENTRIES / 2 {
                 family.small.push(listed);

@@ -90,7 +90,7 @@ impl Staging {
             delta.added.push((added.file.spec.clone(), added.entry.clone()));
         }
         delta.removed.extend(gone.into_iter().map(|file| (identity(&file), file)));
-        if !delta.removed.is_empty() || !superseded.is_empty() {
+        if !delta.removed.is_empty() || !superseded.is_empty() || changes.drops_traces {
             let idle = idle_deletes(&base.contents, &delta.removed, &superseded);
             delta.removed.extend(idle.into_iter().map(|file| (identity(&file), file)));
         }
@@ -119,7 +119,7 @@ impl Staging {
         let (metadata, changes) = (&draft.metadata, &draft.changes);
         let delta = self.delta(draft).await?;
         let is_needed = !delta.added.is_empty() || !delta.removed.is_empty() || !changes.summary.is_empty();
-        if !is_needed && !changes.merges_manifests {
+        if !is_needed && !changes.tidies() {
             return Ok(None);
         }
         let sequence_number = document.number("last-sequence-number").unwrap_or(0) + 1;
@@ -127,7 +127,7 @@ impl Staging {
         let mut files: Vec<_> = delta.added.iter().map(|(_, entry)| entry.path.clone()).collect();
         let mut manifests = Manifests::new(draft, self.snapshot_id, sequence_number);
         manifests.write_all(document, delta).await?;
-        if !is_needed && manifests.new.is_empty() {
+        if !is_needed && manifests.new.is_empty() && !manifests.drops_traces {
             return Ok(None);
         }
         files.extend(manifests.new.iter().map(|manifest| manifest.path.clone()));

@@ -55,7 +55,7 @@ pub(super) fn summary(draft: &Draft, delta: &Delta) -> Options {
     let removed = Tally::of(delta.removed.values());
     let operation = match (added.0[0] > 0, added.0[2] > 0 || !delta.removed.is_empty()) {
         _ if !draft.changes.alters_rows
-            && (draft.changes.touches_files() || draft.changes.merges_manifests) =>
+            && (draft.changes.touches_files() || draft.changes.tidies()) =>
         {
             "replace"
         }
