@@ -324,7 +324,7 @@ def test_filters_use_the_primary_key(db, key, values, conditions):
 
 def test_a_small_sides_keys_reach_clickhouse(db):
     db.table("big", "SELECT n AS id FROM generate_series(1, 50000) n", sources=["clickhouse"])
-    for step, test in ((20000, " IN ("), (2, ">=")):
+    for step, test in ((20000, " IN _values_1"), (2, ">=")):
         db.run(f"CREATE TABLE heap.few{step} AS SELECT generate_series(7, 30000, {step}) AS id")
         db.run(f"ANALYZE heap.few{step}")
         query = f"SELECT sum(id) FROM clickhouse.big JOIN heap.few{step} USING (id)"

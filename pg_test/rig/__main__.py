@@ -23,7 +23,7 @@ def down() -> None:
         if not any(
             postgres.instance_at(path).is_running() for path in postgres.INSTANCES.glob("*")
         ):
-            clickhouse.DAEMON.stop()
+            clickhouse.down()
             seaweed.DAEMON.stop()
 
 

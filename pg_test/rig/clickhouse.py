@@ -5,12 +5,17 @@ import sys
 import urllib.error
 import urllib.parse
 import urllib.request
+import zlib
 from dataclasses import dataclass
+from pathlib import Path
 
 from rig.daemon import Daemon, answers
 from rig.home import HOME, LOOPBACK, RigError, choose_ports, saved_ports
 
-DAEMON = Daemon(HOME / "clickhouse")
+_FRONT = b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("front/*.py"))))
+
+DAEMON = Daemon(HOME / f"clickhouse-{zlib.crc32(_FRONT):08x}")
+"""Checkouts share it while their fronts have the same code."""
 CA_CERTIFICATE = DAEMON.directory / "ca.pem"
 SERVER_CERTIFICATE = DAEMON.directory / "server.pem"
 
@@ -47,6 +52,11 @@ def query(sql: str, data: bytes | None = None, **settings: str) -> bytes:
             return bytes(response.read())
     except urllib.error.HTTPError as error:
         raise RigError(error.read().decode(errors="replace")) from None
+
+
+def down() -> None:
+    for directory in HOME.glob("clickhouse*/"):
+        Daemon(directory).stop()
 
 
 def up() -> None:

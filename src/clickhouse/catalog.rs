@@ -27,9 +27,9 @@ pub fn name(address: &Address) -> Name {
     (address.schema_name.clone(), address.table_name.clone())
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Definition {
-    name: Name,
+    pub name: Name,
     pub uuid: String,
     pub engine: String,
     pub rows: Option<f64>,
@@ -38,6 +38,12 @@ pub struct Definition {
     columns: Vec<(u32, Field)>,
     /// The engine's clause, or a materialised view's whole statement.
     source: String,
+    /// The expressions by which an engine that merges rows finds them equal.
+    key: String,
+    /// The materialised views that read each new row.
+    pub dependents: Vec<Name>,
+    /// The columns that ClickHouse computes from others.
+    pub computed: Vec<String>,
 }
 
 impl Definition {
@@ -47,7 +53,30 @@ impl Definition {
         columns.into_iter().map(|(_, field)| field).collect()
     }
 
-    /// The table that this one forwards reads to.
+    /// The columns that are in the key as they are, not inside an expression.
+    pub fn key_columns(&self) -> Vec<String> {
+        let key = format!("({})", self.key);
+        let parts = call(&key).map(|(_, parts)| parts).unwrap_or_default();
+        parts
+            .into_iter()
+            .filter_map(unquote)
+            .filter(|(_, rest)| rest.is_empty())
+            .map(|(name, _)| name)
+            .collect()
+    }
+
+    /// The end of a materialised view's statement, from before its query begins.
+    pub fn view_query(&self) -> Option<&str> {
+        let start = self.source.find(" AS ").unwrap_or(0);
+        (self.engine == "MaterializedView").then(|| &self.source[start..])
+    }
+
+    /// Whether another table holds its rows.
+    pub fn forwards(&self) -> bool {
+        matches!(self.engine.as_str(), "Distributed" | "Buffer" | "MaterializedView")
+    }
+
+    /// The table that this one forwards to.
     pub fn target(&self) -> Option<Name> {
         if self.engine == "MaterializedView" {
             let (_, after_name) = qualified(self.source.strip_prefix("CREATE MATERIALIZED VIEW ")?)?;
@@ -177,7 +206,9 @@ impl Catalog {
         let sql = format!(
             "SELECT groupArray(toJSONString(entry)) FROM (\
              SELECT [database, name, toString(uuid), engine, ifNull(toString(total_rows), ''), comment, \
-             engine_full, if(engine = 'MaterializedView', create_table_query, '')] AS entry \
+             engine_full, if(engine = 'MaterializedView', create_table_query, ''), \
+             if(sorting_key = '', primary_key, sorting_key), \
+             toJSONString(arrayMap((d, t) -> [d, t], dependencies_database, dependencies_table))] AS entry \
              FROM system.tables WHERE {} \
              UNION ALL SELECT [database, table, toString(position), name, type, comment, default_kind] \
              FROM system.columns WHERE {} \
@@ -208,7 +239,7 @@ impl Catalog {
         let name = (database.clone(), table.clone());
         let definition = self.tables.entry(name.clone()).or_default();
         match rest {
-            [uuid, engine, rows, comment, clause, statement] => {
+            [uuid, engine, rows, comment, clause, statement, key, dependents] => {
                 *definition = Definition {
                     name,
                     uuid: uuid.clone(),
@@ -216,6 +247,9 @@ impl Catalog {
                     rows: rows.parse().ok(),
                     comment: comment.clone(),
                     columns: std::mem::take(&mut definition.columns),
+                    computed: std::mem::take(&mut definition.computed),
+                    key: key.clone(),
+                    dependents: serde_json::from_str(dependents).unwrap_or_default(),
                     source: if statement.is_empty() { clause } else { statement }.clone(),
                 };
             }
@@ -228,6 +262,9 @@ impl Catalog {
                     ty: stored.map(|stored| stored.ty()),
                     comment: non_empty(comment),
                 };
+                definition
+                    .computed
+                    .extend(["MATERIALIZED", "ALIAS"].contains(&&**default_kind).then(|| name.clone()));
                 definition.columns.push((position.parse().unwrap_or(u32::MAX), field));
             }
             _ => {}

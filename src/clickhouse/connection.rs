@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::failure::Failure;
+use super::sql::ValueSet;
 use crate::error::{Error, Result, SqlState};
 use crate::source::Server;
 
@@ -78,6 +79,32 @@ impl Connection {
     ) -> Result<Reply, Failure> {
         let query = self.client.query_raw(sql);
         let query = settings.iter().fold(query, |query, &(name, value)| query.with_setting(name, value));
+        self.start(query, format)
+    }
+
+    /// Sends a statement with the sets that it names, as a form whose files are external data.
+    pub fn send_with(self: &Arc<Self>, sql: &str, format: &str, sets: &[ValueSet]) -> Result<Reply, Failure> {
+        if sets.is_empty() {
+            return self.send(sql, format, &[]);
+        }
+        let boundary = uuid::Uuid::new_v4().simple().to_string();
+        let part = |names: &str, content: &str| {
+            format!("--{boundary}\r\nContent-Disposition: form-data; {names}\r\n\r\n{content}\r\n")
+        };
+        let mut client = self
+            .client
+            .clone()
+            .with_header("Content-Type", format!("multipart/form-data; boundary={boundary}"));
+        let mut body = part("name=\"query\"", sql);
+        for ValueSet { name, ty, rows } in sets {
+            body += &part(&format!("name=\"{name}\"; filename=\"{name}\""), rows);
+            client.set_setting(format!("{name}_structure"), format!("value {ty}"));
+            client.set_setting(format!("{name}_format"), "Values");
+        }
+        self.start(client.query_raw(&format!("{body}--{boundary}--\r\n")), format)
+    }
+
+    fn start(self: &Arc<Self>, query: Query, format: &str) -> Result<Reply, Failure> {
         let attempt = self.attempt(query.clone(), format)?;
         Ok(Reply { query, format: format.to_owned(), sent_at: Instant::now(), retries: 0, attempt })
     }

@@ -143,6 +143,7 @@ impl Table {
             local: false,
             rows: table.rows(),
             lake: Some(lake),
+            definition: Default::default(),
         }))
     }
 }

@@ -3,7 +3,8 @@
 //! [`Table`] reads a table's definition. [`Query`] writes a subtree of a plan as one statement
 //! (`sql`), sends it (`connection`), and turns the reply into the engine's batches (`ipc`, `decode`).
 //! A table may also be an Iceberg table that the server reads from the store (`lake`).
-//! [`Insert`] encodes new rows (`row_binary`) and keeps them until they are sent.
+//! [`Insert`] encodes new rows (`row_binary`) and keeps them until they are sent. `merging` says
+//! which stored rows they could change.
 
 mod catalog;
 mod checksum;
@@ -13,6 +14,7 @@ mod failure;
 mod insert;
 mod ipc;
 mod lake;
+mod merging;
 mod profile;
 mod query;
 mod row_binary;
@@ -23,5 +25,6 @@ mod types;
 
 pub use connection::{check, kills_sent};
 pub use insert::{Insert, Spool, Staged, requests};
+pub use merging::Merging;
 pub use query::Query;
 pub use table::{Table, describe, list_tables};

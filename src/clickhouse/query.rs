@@ -25,7 +25,7 @@ pub struct Query {
 
 impl Query {
     /// Declines unless all of `node` lies in one server and gives exactly Postgres's answer there.
-    /// A scan declines only if its filters exceed the size of a statement.
+    /// A scan declines only if its filters exceed the size of a statement, or would show personal data.
     pub fn of(node: &Node) -> Result<Self, Declined> {
         let statement = sql::statement(node, Decimals::Narrow)?;
         if statement.may_overflow {
@@ -57,9 +57,7 @@ impl Query {
 
     /// The statement, with the key filters that have been published so far, and without its settings.
     pub fn sql(&self) -> String {
-        sql::statement_over(&self.node, Decimals::Narrow, sql::Files::All)
-            .unwrap_or_else(|_| self.current())
-            .sql
+        sql::shown(&self.node).unwrap_or_else(|_| self.current()).sql
     }
 
     fn current(&self) -> Statement {
@@ -84,7 +82,7 @@ impl Query {
     /// Sends a statement, and reads as far as its first batch.
     async fn send(&self, statement: &Statement) -> Result<(ipc::Reader, Option<RecordBatch>), Failure> {
         let sql = format!("{} SETTINGS {}", statement.sql, statement.table.profile.settings.join(", "));
-        let reply = Connection::to(self.server())?.send(&sql, "ArrowStream", &[])?;
+        let reply = Connection::to(self.server())?.send_with(&sql, "ArrowStream", &statement.sets)?;
         let mut reader = ipc::Reader::open(reply).await?;
         let first = reader.next().await?;
         Ok((reader, first))

@@ -32,6 +32,7 @@ pub struct Table {
     pub(super) rows: f64,
     /// Where the rows are, if this stands for an Iceberg table.
     pub(super) lake: Option<Lake>,
+    pub(super) definition: Definition,
 }
 
 impl Table {
@@ -62,6 +63,7 @@ impl Table {
             local: definition.engine.ends_with("MergeTree"),
             rows: definition.rows.unwrap_or(UNKNOWN_ROWS),
             lake: None,
+            definition: definition.clone(),
             address,
         }))
     }
@@ -90,7 +92,7 @@ async fn supersedes_rows(address: &Address, definition: &Definition) -> Result<b
     let mut definition = definition.clone();
     for _ in 0..MAX_HOPS {
         let engine = &definition.engine;
-        if !matches!(engine.as_str(), "Distributed" | "Buffer" | "MaterializedView") {
+        if !definition.forwards() {
             // Merge applies FINAL to those of its tables that take it.
             let superseding = ["Replacing", "Collapsing", "Coalescing"];
             return Ok(engine == "Merge" || superseding.iter().any(|kind| engine.contains(kind)));

@@ -1,7 +1,7 @@
 //! The one door: the only way for a foreign table's rows to enter a caller's plan.
 
 use super::Mask;
-use super::policy::{Declared, Policy, RowFilter, Scope};
+use super::policy::{Access, Declared, Policy, RowFilter, Scope};
 use super::review::{self, Origin};
 use super::scope;
 use crate::error::Result;
@@ -177,7 +177,10 @@ impl<'a> Door<'a> {
             return read.column.clone();
         }
         let column = self.ids.named(name, ty);
-        self.read.push(ScanColumn { column: column.clone(), field, masked });
+        let is_shown_raw =
+            |(declared, access): &(Declared, Access)| declared.name == name && !access.raw.is_empty();
+        let personal = masked || self.policy.columns.iter().any(is_shown_raw);
+        self.read.push(ScanColumn { column: column.clone(), field, masked, personal });
         column
     }
 }

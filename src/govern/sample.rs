@@ -29,7 +29,7 @@ const CONCURRENT_READS: usize = 4;
 /// same rows again.
 pub async fn raw(table: Table, fields: Vec<(usize, Type)>, rows: usize) -> Result<Vec<ArrayRef>> {
     let mut ids = ColumnIds::default();
-    let column = |(field, ty)| ScanColumn { column: ids.fresh(ty), field, masked: false };
+    let column = |(field, ty)| ScanColumn { column: ids.fresh(ty), field, masked: false, personal: false };
     let columns: Vec<_> = fields.into_iter().map(column).collect();
     let output = columns.iter().map(|read| read.column.clone()).collect();
     read(&Scan { table, columns, filters: Vec::new(), output, limit: None, hides_rows: false }, rows).await

@@ -88,6 +88,8 @@ pub struct ScanColumn {
     pub field: usize,
     /// A mask applies above the scan, so the column's statistics are secret.
     pub masked: bool,
+    /// Its class has a mask, even if this role sees it raw.
+    pub personal: bool,
 }
 
 /// Rows from a statement that Postgres plans and runs.

@@ -37,6 +37,16 @@ class QueryError(Exception):
             self.message += f" (version {chdb.engine_version} (official build))"
 
 
+@dataclass(frozen=True)
+class ExternalTable:
+    """A file that comes with a request, and is a temporary table while it runs."""
+
+    name: str
+    structure: str
+    format: str
+    data: bytes
+
+
 @dataclass
 class Request:
     text: bytes
@@ -45,6 +55,7 @@ class Request:
     default_format: str
     settings: dict[str, str] = field(default_factory=dict)
     parameters: dict[str, str] = field(default_factory=dict)
+    tables: list[ExternalTable] = field(default_factory=list)
 
 
 def _literal(text: str) -> str:
@@ -53,6 +64,13 @@ def _literal(text: str) -> str:
 
 def _blank_quoted(sql: str) -> str:
     return _QUOTED.sub(lambda quoted: "?" * len(quoted[0]), sql)
+
+
+def _load(connection: Any, table: ExternalTable) -> None:
+    connection.query(f"CREATE TEMPORARY TABLE `{table.name}` ({table.structure}) ENGINE = Memory")
+    with connection.send_insert(f"INSERT INTO `{table.name}`", table.format) as inserter:
+        inserter.append(table.data)
+        inserter.finish()
 
 
 class Engine:
@@ -65,6 +83,8 @@ class Engine:
         """Yields the result in pieces; closing the generator early cancels the query."""
         try:
             with closing(chdb.connect(self._path)) as connection:
+                for table in request.tables:
+                    _load(connection, table)
                 # chdb refuses a query id, so the log comment carries it.
                 connection.query(
                     f"SET log_comment = {_literal(request.query_id)}, implicit_select = 0,"

@@ -17,13 +17,14 @@ import lz4.frame
 
 from rig.clickhouse import DAEMON, SERVER_CERTIFICATE, USERS
 from rig.front.body import read_body
-from rig.front.engine import Engine, QueryError, Request
+from rig.front.engine import Engine, ExternalTable, QueryError, Request
 from rig.home import LOOPBACK, saved_ports
 
 _STATUS_OF_CODE = {6: 400, 27: 400, 53: 400, 62: 400, 497: 403, 516: 403}
 _STATUS_OF_CODE |= dict.fromkeys((46, 47, 50, 60, 73, 81, 115), 404)
 _NOT_SETTINGS = {"query", "query_id", "user", "password", "default_format", "decompress"}
 _NOT_SETTINGS |= {"wait_end_of_query", "buffer_size", "quota_key"}
+_MAX_FIELD_BYTES = 128 << 10
 
 
 def _decompress(body: bytes) -> bytes:
@@ -35,6 +36,25 @@ def _decompress(body: bytes) -> bytes:
         blocks.append(lz4.block.decompress(body[start + 25 : end], uncompressed_size=size))
         start = end
     return b"".join(blocks)
+
+
+def _read_form(content_type: str, body: bytes, fields: dict[str, str]) -> list[ExternalTable]:
+    """Adds the form's fields to `fields`, and gives its files."""
+    tables = []
+    for part in email.message_from_bytes(
+        f"Content-Type: {content_type}\r\n\r\n".encode() + body
+    ).walk():
+        if not isinstance(value := part.get_payload(decode=True), bytes):
+            continue
+        name = str(part.get_param("name", header="Content-Disposition"))
+        if part.get_filename():
+            layout = fields.pop(f"{name}_structure"), fields.pop(f"{name}_format", "TabSeparated")
+            tables.append(ExternalTable(name, *layout, value))
+        elif len(value) > _MAX_FIELD_BYTES:
+            raise QueryError("Code: 1000. DB::Exception: HTML Form Exception: Field value too long")
+        else:
+            fields[name] = value.decode()
+    return tables
 
 
 class Server(ThreadingHTTPServer):
@@ -84,14 +104,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def _request(self, body: bytes) -> Request:
         fields = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
+        tables = []
         if self.headers.get_content_type() == "multipart/form-data":
-            header = f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode()
-            for part in email.message_from_bytes(header + body).walk():
-                if isinstance(value := part.get_payload(decode=True), bytes):
-                    fields[str(part.get_param("name", header="Content-Disposition"))] = (
-                        value.decode()
-                    )
-            body = b""
+            tables, body = _read_form(self.headers["Content-Type"], body, fields), b""
         if fields.get("decompress") == "1":
             body = _decompress(body)
         if database := self.headers.get("X-ClickHouse-Database"):
@@ -101,6 +116,7 @@ class Handler(BaseHTTPRequestHandler):
             query_id=fields.get("query_id") or str(uuid.uuid4()),
             readonly=self._authenticate(fields) or (2 if self.command == "GET" else 0),
             default_format=fields.get("default_format", "TabSeparated"),
+            tables=tables,
         )
         for name, text in fields.items():
             if name.startswith("param_"):

@@ -8,8 +8,9 @@ use super::calendar::{DAY, SECOND};
 use super::count::integer;
 use super::decimal::printed;
 use super::literal::{self, string};
+use super::personal::widened;
 use super::term::{Cells, Form, Term, unify};
-use super::{MAX_EXPRESSION_BYTES, Writer, Written};
+use super::{Writer, Written};
 use crate::clickhouse::types::Stored;
 use crate::plan::key_filter::KeyFilter;
 use crate::plan::numeric::digit_count;
@@ -19,6 +20,14 @@ use crate::plan::{Comparison, Declined, Expr, Type, Value};
 const MAX_LISTED_KEYS: usize = 12_000;
 /// The days from 1970 to 2105, which all of ClickHouse's date and time types hold.
 const COMMON_DAYS: std::ops::Range<i128> = 0..49_000;
+
+/// Where the values of a list travel.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Carriage {
+    InText,
+    /// As external data, which ClickHouse does not log.
+    Apart,
+}
 
 fn symbol(comparison: Comparison) -> &'static str {
     match comparison {
@@ -36,7 +45,7 @@ fn infix(a: &str, comparison: Comparison, b: &str) -> String {
 }
 
 /// A value's digits, days or microseconds.
-fn units(value: &Value) -> Option<i128> {
+pub fn units(value: &Value) -> Option<i128> {
     match *value {
         Value::Int(value) => Some(value.into()),
         Value::Decimal(digits) => Some(digits),
@@ -64,20 +73,35 @@ impl Writer {
     }
 
     /// `term IN (values)`, with SQL's rules for NULL.
-    pub(super) fn among(&self, term: Term, values: &[Value], ty: &Type) -> Written<Term> {
+    pub(super) fn among(
+        &mut self,
+        term: Term,
+        values: &[Value],
+        ty: &Type,
+        carriage: Carriage,
+    ) -> Written<Term> {
         if values.is_empty() {
             return Ok(Term::bool("false".to_owned()));
         }
         let mut tests = Vec::new();
+        let times = (carriage == Carriage::Apart).then(|| stored_times(&term, values)).flatten();
         // A list of instants is matched on their integers, which the primary key may not follow.
-        if let (Form::Stored(_), Some((min, max))) = (&term.form, bounds(values)) {
-            tests.push(within(&term, &Value::Int(min), &Value::Int(max), ty)?);
+        if let (Form::Stored(_), Some(range), None) = (&term.form, bounds(values), &times) {
+            let range = if carriage == Carriage::Apart { widened(&range.0, &range.1) } else { Some(range) };
+            tests.extend(range.map(|(min, max)| within(&term, &min, &max, ty)).transpose()?);
         }
-        let (sql, items) = list(term, values, ty)?;
+        let (term, items) = match times {
+            Some(items) => (term, items),
+            None => list(term, values, ty)?,
+        };
+        let sql = &term.sql;
         let unknown_for_null = |test: &str| format!("if(isNull({sql}), NULL, {test})");
         let listed = match items.as_slice() {
+            [_, ..] if carriage == Carriage::Apart => {
+                format!("({sql} IN {})", self.value_set(&term, &items)?)
+            }
             // A set hashes every string, which takes half as long again.
-            [item] if *ty == Type::Text => infix(&sql, Comparison::Eq, item),
+            [item] if *ty == Type::Text => infix(sql, Comparison::Eq, item),
             _ => format!("({sql} IN ({}))", items.join(", ")),
         };
         tests.push(match &self.table {
@@ -103,12 +127,15 @@ impl Writer {
         self.awaits_keys = true;
         let test = filter.keys().and_then(|keys| {
             let term = self.faultless(arg, cells).ok()?;
-            let listed =
-                keys.values(MAX_LISTED_KEYS).and_then(|keys| self.among(term.clone(), &keys, &arg.ty).ok());
-            listed.map(|test| test.sql).filter(|sql| sql.len() < MAX_EXPRESSION_BYTES).or_else(|| {
+            // Nothing says where the keys came from, so all count as personal.
+            let listed = keys.values(MAX_LISTED_KEYS);
+            let test = listed.as_ref().map(|keys| self.among(term.clone(), keys, &arg.ty, Carriage::Apart));
+            test.and_then(Result::ok).map(|test| test.sql).or_else(|| {
                 // For other types, Arrow's order is not Postgres's.
-                let (min, max) =
-                    keys.range().filter(|(min, _)| units(min).is_some() || arg.ty == Type::Text)?;
+                let has_order =
+                    |min: &Value| units(min).is_some() || (arg.ty == Type::Text && listed.is_none());
+                let (min, max) = keys.range().filter(|(min, _)| has_order(min))?;
+                let (min, max) = widened(&min, &max)?;
                 within(&term, &min, &max, &arg.ty).ok()
             })
         });
@@ -120,10 +147,10 @@ fn joined(mut tests: Vec<String>, word: &str) -> String {
     if tests.len() == 1 { tests.remove(0) } else { format!("({})", tests.join(&format!(" {word} "))) }
 }
 
-fn bounds(values: &[Value]) -> Option<(i64, i64)> {
+fn bounds(values: &[Value]) -> Option<(Value, Value)> {
     let integers =
         values.iter().filter_map(|value| if let Value::Int(value) = value { Some(*value) } else { None });
-    integers.clone().min().zip(integers.max())
+    integers.clone().min().map(Value::Int).zip(integers.max().map(Value::Int))
 }
 
 fn within(term: &Term, min: &Value, max: &Value, ty: &Type) -> Written<String> {
@@ -132,7 +159,7 @@ fn within(term: &Term, min: &Value, max: &Value, ty: &Type) -> Written<String> {
 }
 
 /// What to look up, and those of the values that it can equal, as bare literals.
-fn list(term: Term, values: &[Value], ty: &Type) -> Written<(String, Vec<String>)> {
+fn list(term: Term, values: &[Value], ty: &Type) -> Written<(Term, Vec<String>)> {
     let term = match term.form {
         Form::Stored(Stored::Enum(_) | Stored::FixedString(_) | Stored::Uuid) => term,
         _ => term.plain()?,
@@ -168,7 +195,24 @@ fn list(term: Term, values: &[Value], ty: &Type) -> Written<(String, Vec<String>
             _ => return Declined::because("a list of this type"),
         }
     }
-    Ok((term.sql, items))
+    Ok((term, items))
+}
+
+/// Those of the values that a date or time column can equal, as texts of its own type. `None` unless
+/// all lie in the years that each such type holds.
+fn stored_times(term: &Term, values: &[Value]) -> Option<Vec<String>> {
+    let (unit, tick, format) = match term.form {
+        Form::Stored(Stored::Date | Stored::Date32) => (DAY, 1, "%F"),
+        Form::Stored(Stored::DateTime) => (1, SECOND, "%F %T"),
+        Form::Stored(Stored::DateTime64(places @ ..=6)) => (1, 10_i128.pow((6 - places).into()), "%F %T%.f"),
+        _ => return None,
+    };
+    let counts = values.iter().filter_map(units).filter(|count| count % tick == 0);
+    let print = |micros: i128| {
+        let time = DateTime::from_timestamp_micros(micros.try_into().ok()?)?;
+        COMMON_DAYS.contains(&micros.div_euclid(DAY)).then(|| format!("'{}'", time.format(format)))
+    };
+    counts.map(|count| print(count * unit)).collect()
 }
 
 /// Whether a column can hold the text. Comparing it with other text may be an error.

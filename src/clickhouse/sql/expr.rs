@@ -1,5 +1,6 @@
 //! Expressions: which part writes each, and how faults pass through those that skip an argument.
 
+use super::compare::Carriage;
 use super::term::{Cell, Cells, Term, choice, first_fault, unify};
 use super::{MAX_EXPRESSION_BYTES, MAX_EXPRESSION_DEPTH, Writer, Written, decimal, literal};
 use crate::error::Error;
@@ -82,10 +83,11 @@ impl Writer {
             (Op::Compare(_, Collation::Locale(_)) | Op::OrderKey(Collation::Locale(_)), _) => {
                 Declined::because("ClickHouse does not have the collation's rules")
             }
+            _ if self.seeks_personal(expr) => self.seek_personal(expr, cells),
             (Op::Compare(comparison, _), [a, b]) => self.compare(*comparison, a, b, cells),
             (Op::In(values), [arg]) => {
                 let term = self.term(arg, cells)?;
-                self.among(term, values, &arg.ty)
+                self.among(term, values, &arg.ty, Carriage::InText)
             }
             (Op::InKeys(filter), [arg]) => Ok(self.among_keys(filter, arg, cells)),
             (Op::Case, args) => self.case(args, cells),

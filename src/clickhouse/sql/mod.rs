@@ -10,6 +10,8 @@
 //! - **Numbers have known bounds.** Each is computed in a type that its bounds fit, since
 //!   ClickHouse wraps. Dates and times are integers, and time zones are Postgres's own tables.
 //! - **Every column is qualified**, since an alias would shadow a column of the same name.
+//!
+//! ClickHouse logs each statement, so join keys and [`personal`] constants travel apart from it.
 
 mod aggregate;
 mod calendar;
@@ -21,6 +23,7 @@ mod expr;
 mod join;
 mod literal;
 mod number;
+mod personal;
 mod read;
 mod select;
 mod term;
@@ -31,6 +34,7 @@ mod zone;
 use std::sync::Arc;
 
 pub use literal::{identifier, string};
+pub use personal::ValueSet;
 pub use read::least_capable;
 use select::Select;
 use term::{Cell, Cells, Term};
@@ -38,12 +42,14 @@ use term::{Cell, Cells, Term};
 use super::Table;
 use crate::error::Error;
 use crate::plan::allowlist::Function;
-use crate::plan::{Declined, Expr, Node, Op, Scan, Type};
+use crate::plan::{ColumnSet, Declined, Expr, Node, Op, Scan, Type};
 
 type Written<T> = Result<T, Declined>;
 
 /// Below ClickHouse's default `max_query_size`, which a read-only user cannot raise.
 const MAX_STATEMENT_BYTES: usize = 250_000;
+/// The same for one with sets, which is a field of a form: below `http_max_field_value_size`.
+const MAX_FIELD_BYTES: usize = 125_000;
 /// Also stops an expression that repeats its arguments from growing without bound.
 const MAX_EXPRESSION_BYTES: usize = 100_000;
 /// Within ClickHouse's default limits on the depth of subqueries and of the syntax tree.
@@ -55,6 +61,7 @@ const THROWN: &str = "Weir fault ";
 #[derive(Clone, Debug)]
 pub struct Statement {
     pub sql: String,
+    pub sets: Vec<ValueSet>,
     /// One of the tables that it reads.
     pub table: Arc<Table>,
     /// Whether the last column holds each row's fault.
@@ -91,7 +98,7 @@ pub enum Decimals {
 
 /// Which files of an Iceberg table a statement reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Files {
+enum Files {
     #[default]
     All,
     /// Those that Weir's pruning leaves. They depend on hidden rows, so the statement is never shown.
@@ -99,19 +106,28 @@ pub enum Files {
 }
 
 pub fn statement(node: &Node, decimals: Decimals) -> Written<Statement> {
-    statement_over(node, decimals, Files::Pruned).or_else(|_| statement_over(node, decimals, Files::All))
+    // ClickHouse's caches know a condition by its text, so no two sets may have one name.
+    let suffix = format!("_{}", uuid::Uuid::new_v4().simple());
+    statement_over(node, decimals, Files::Pruned, &suffix)
+        .or_else(|_| statement_over(node, decimals, Files::All, &suffix))
 }
 
-pub fn statement_over(node: &Node, decimals: Decimals, files: Files) -> Written<Statement> {
+/// The statement as EXPLAIN shows it.
+pub fn shown(node: &Node) -> Written<Statement> {
+    statement_over(node, Decimals::Narrow, Files::All, "")
+}
+
+fn statement_over(node: &Node, decimals: Decimals, files: Files, set_suffix: &str) -> Written<Statement> {
     if let Node::Project { columns, .. } = node
         && columns.iter().any(|(_, expr)| expr.any(&mut is_quotient))
     {
         return Declined::because("a numeric quotient that is only output is faster in the engine");
     }
-    let mut writer = Writer { decimals, files, ..Writer::default() };
+    let mut writer = Writer { decimals, files, set_suffix: set_suffix.to_owned(), ..Writer::default() };
+    personal::add_columns(node, &mut writer.personal);
     let select = writer.node(node)?;
     if writer.may_overflow && writer.sends_early {
-        return statement_over(node, Decimals::Wide, files);
+        return statement_over(node, Decimals::Wide, files, set_suffix);
     }
     writer.finish(select, node)
 }
@@ -164,6 +180,13 @@ struct Writer {
     pending: Vec<String>,
     /// The constants of the statement's `WITH` clause.
     constants: Vec<String>,
+    /// The columns whose values come from personal ones.
+    personal: ColumnSet,
+    sets: Vec<ValueSet>,
+    /// Ends the name of each set.
+    set_suffix: String,
+    /// Whether the expression that is being written is part of a `WHERE` or `HAVING`.
+    is_in_filter: bool,
     names: usize,
     node_depth: usize,
     expression_depth: usize,
@@ -215,10 +238,10 @@ impl Writer {
         // Arrow needs distinct names, and two outputs may be one expression.
         let named = outputs.iter().enumerate().map(|(at, output)| format!("{output} AS r{}", at + 1));
         sql += &select.render(&named.collect::<Vec<_>>());
-        if sql.len() > MAX_STATEMENT_BYTES {
+        if sql.len() > if self.sets.is_empty() { MAX_STATEMENT_BYTES } else { MAX_FIELD_BYTES } {
             return Declined::because("the statement would be too long for ClickHouse");
         }
-        let Self { awaits_keys, may_overflow, faults, .. } = self;
-        Ok(Statement { sql, table, returns_faults, awaits_keys, may_overflow, faults })
+        let Self { awaits_keys, may_overflow, faults, sets, .. } = self;
+        Ok(Statement { sql, sets, table, returns_faults, awaits_keys, may_overflow, faults })
     }
 }

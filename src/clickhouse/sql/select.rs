@@ -210,7 +210,10 @@ impl Writer {
         }
         let (mut tests, mut risky, mut faults) = (Vec::new(), Vec::new(), Vec::new());
         for predicate in predicates {
-            match self.cell(predicate, &select.cells)? {
+            self.is_in_filter = true;
+            let cell = self.cell(predicate, &select.cells);
+            self.is_in_filter = false;
+            match cell? {
                 Cell { term, fault: None } => tests.extend((term.sql != "true").then_some(term.sql)),
                 Cell { term, fault: Some(fault) } => {
                     let reached = risky.join(" AND ");

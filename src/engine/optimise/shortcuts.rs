@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::plan::aggregate::{Aggregate, AggregateFunction};
-use crate::plan::{Node, Scan, Value};
+use crate::plan::{Expr, Node, Scan, Value};
 use crate::{clickhouse, source};
 
 pub fn apply(mut node: Node) -> Node {
@@ -70,7 +70,7 @@ pub fn send_remote(mut node: Node) -> Node {
         if let Ok(query) = clickhouse::Query::of(&node) {
             return Node::Remote(Arc::new(query));
         }
-        // Filters that are too long to send are applied here.
+        // Filters that are too long to send, or would show personal data, are applied here.
         if let Node::Scan(scan) = &mut node
             && !scan.filters.is_empty()
         {
@@ -78,6 +78,14 @@ pub fn send_remote(mut node: Node) -> Node {
             let (output, filters) =
                 (std::mem::replace(&mut scan.output, all), std::mem::take(&mut scan.filters));
             scan.limit = None;
+            let can_go = |filter: &Expr| {
+                clickhouse::Query::of(&Node::Scan(Scan { filters: vec![filter.clone()], ..scan.clone() }))
+                    .is_ok()
+            };
+            let (sent, kept): (Vec<_>, Vec<_>) = filters.into_iter().partition(can_go);
+            // If each could go alone, they are too long together.
+            let (sent, filters) = if kept.is_empty() { (kept, sent) } else { (sent, kept) };
+            scan.filters = sent;
             return send_remote(node)
                 .filter(filters)
                 .project(output.iter().map(|column| column.kept()).collect());

@@ -97,13 +97,15 @@ impl Removal {
             let may_be_read = self.in_use_since_ms.is_some_and(|since_ms| replaced_ms >= since_ms);
             let is_left = |id: &i64| !present.contains(id) && !self.snapshot_ids.contains(id);
             if may_be_read {
-                past.in_use.extend(metadata.current_snapshot_id.filter(is_left).map(|id| (metadata.clone(), id)));
+                past.in_use
+                    .extend(metadata.current_snapshot_id.filter(is_left).map(|id| (metadata.clone(), id)));
             } else if gone().any(names_partitions) {
                 past.files.push(location);
             }
             let unseen: Vec<_> = gone().map(|old| old.snapshot_id).filter(|id| seen.insert(*id)).collect();
             if !unseen.is_empty() {
-                past.files.extend(History::parse(&self.after, &metadata)?.statistics_files().map(str::to_owned));
+                past.files
+                    .extend(History::parse(&self.after, &metadata)?.statistics_files().map(str::to_owned));
                 past.gone.push((metadata, unseen));
             }
         }

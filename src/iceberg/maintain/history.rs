@@ -75,7 +75,8 @@ impl History {
     /// Each earlier metadata file and when the next took its place, newest first.
     pub fn earlier_versions(&self) -> Vec<(String, i64)> {
         let log = self.metadata_log.as_deref().unwrap_or_default().iter().rev();
-        let replaced_ms = [self.last_updated_ms].into_iter().chain(log.clone().map(|entry| entry.timestamp_ms));
+        let replaced_ms =
+            [self.last_updated_ms].into_iter().chain(log.clone().map(|entry| entry.timestamp_ms));
         log.map(|entry| entry.metadata_file.clone()).zip(replaced_ms).collect()
     }
 

@@ -93,7 +93,8 @@ fn depth(location: &str) -> u8 {
 /// Whether a file lies beneath the table's location, or a path that its properties give for new files.
 fn is_within(table: &Table, location: &str) -> bool {
     let Ok((bucket, path)) = stores::locate(location) else { return false };
-    let paths = ["write.data.path", "write.metadata.path"].into_iter().filter_map(|name| table.property(name));
+    let paths =
+        ["write.data.path", "write.metadata.path"].into_iter().filter_map(|name| table.property(name));
     let roots = paths.chain([table.metadata.location.as_str()]);
     roots
         .filter_map(|root| stores::locate(root.trim_end_matches('/')).ok())

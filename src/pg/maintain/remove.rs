@@ -88,12 +88,12 @@ impl Maintenance {
             self.reopen_in_step_with(&listing)?;
         }
         let mut attempts = (0..ATTEMPTS).map(|_| self.remove_snapshots(cutoff_ms, last).transpose());
-        let (before, Expiry { snapshot_ids, mut in_use, pinned_by }) =
-            attempts.find_map(|outcome| outcome).unwrap_or_else(|| {
-                let message =
-                    "could not expire snapshots, because the table's branches or tags kept changing";
-                Err(Error::new(SqlState::SERIALIZATION_FAILURE, message))
-            })?;
+        let (before, Expiry { snapshot_ids, mut in_use, pinned_by }) = attempts
+            .find_map(|outcome| outcome)
+            .unwrap_or_else(|| {
+            let message = "could not expire snapshots, because the table's branches or tags kept changing";
+            Err(Error::new(SqlState::SERIALIZATION_FAILURE, message))
+        })?;
         let mut outcome = format!("expired {}", count(snapshot_ids.len(), "snapshot"));
         // A transaction that begins after this reads none of the snapshots that `after` lacks.
         let after = self.reopen()?;

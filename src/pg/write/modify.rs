@@ -1,6 +1,8 @@
 //! One statement's writes to one table. They join the transaction only when the statement ends,
 //! so it never meets its own rows, and one that fails leaves nothing.
 
+mod merging;
+
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -146,6 +148,9 @@ impl Modification {
             _ => return Err(Error::internal("A table has no draft.")),
         };
         match (&table, command) {
+            (Table::ClickHouse(remote), _) => {
+                guard.check_insert(&table).and_then(|()| merging::check(relation.rd_id, &policy, remote))?
+            }
             (_, Command::Insert) => guard.check_insert(&table)?,
             (Table::Iceberg(table), Command::Update) => {
                 guard.check_update().and_then(|()| table.check_rewritable())?

@@ -50,7 +50,8 @@ impl<'a> Manifests<'a> {
             None => Vec::new(),
         };
         let read = contents::read_manifests(&base.storage, &base.metadata, &listed).await?;
-        let has_traces = |listed: &ManifestFile| draft.changes.drops_traces && listed.may_list_removed_files();
+        let has_traces =
+            |listed: &ManifestFile| draft.changes.drops_traces && listed.may_list_removed_files();
         self.drops_traces = listed.iter().any(has_traces);
         let mut families = BTreeMap::new();
         let new_family = |spec: &Arc<PartitionSpec>| Family {

@@ -54,9 +54,7 @@ pub(super) fn summary(draft: &Draft, delta: &Delta) -> Options {
     let before = Tally::of(base.contents.data_files.iter().chain(&base.contents.delete_files));
     let removed = Tally::of(delta.removed.values());
     let operation = match (added.0[0] > 0, added.0[2] > 0 || !delta.removed.is_empty()) {
-        _ if !draft.changes.alters_rows
-            && (draft.changes.touches_files() || draft.changes.tidies()) =>
-        {
+        _ if !draft.changes.alters_rows && (draft.changes.touches_files() || draft.changes.tidies()) => {
             "replace"
         }
         (true, true) => "overwrite",
