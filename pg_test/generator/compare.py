@@ -79,7 +79,7 @@ class Comparer:
         self.counts["invalid" if expected.sqlstate else "rows" if expected.rows else "empty"] += 1
         problem = _compare(database, sql, pushdown, expected)
         if problem and seed % 2 and "cannot test masked values" in problem.text:
-            # compare_masked.py checks such refusals. The query still has an answer without policies.
+            # compare_masked.py checks such refusals. Without policies it has an answer.
             self.counts["unmasked"] += 1
             database = self.databases[0]
             expected = database.answer(on_heap(sql))

@@ -102,7 +102,7 @@ def test_16_a_drill_down_finds_the_row_that_was_shown(db, table):
         f"customer_id::numeric = {customer}.0",
         f"customer_id::text IN ('{customer}')",
         f"customer_id IN (SELECT unnest('{{{customer},NULL}}'::bigint[]))",
-        f"customer_id IN (SELECT min(customer_id) FROM e WHERE id = 17)",
+        "customer_id IN (SELECT min(customer_id) FROM e WHERE id = 17)",
         f"(customer_id, id) >= ({customer}, 7) AND customer_id <= {customer}",
         f"token = '{token}' AND email IS NOT NULL AND t IS NOT NULL",
         f"code::varchar = lower('{code}')",
@@ -305,7 +305,9 @@ def test_the_notice_names_only_the_columns_that_are_used(db):
         "WITH w AS MATERIALIZED (TABLE c) SELECT code FROM w": "iceberg.c.code",
         "SELECT id FROM (TABLE c OFFSET 0) s WHERE EXISTS (SELECT * FROM e)": None,
         "UPDATE c SET id = 1 WHERE id = 1 RETURNING id": None,
-        "SELECT e.id FROM e JOIN c USING (customer_id)": "iceberg.c.customer_id, iceberg.e.customer_id",
+        "SELECT FROM e WHERE body IS NULL ORDER BY customer_id": (
+            "iceberg.e.body, iceberg.e.customer_id"
+        ),
     }.items():
         db.notices.clear()
         db.run(query)
@@ -324,9 +326,11 @@ def test_16_a_dump_holds_real_values_or_fails(loaded):
     )
 
     def copied(query, *setup):
-        with acting(db, db.analyst, "SET LOCAL row_security = off", *setup):
-            with db.connection.cursor().copy(f"COPY ({query}) TO STDOUT") as copy:
-                return len(list(copy.rows()))
+        with (
+            acting(db, db.analyst, "SET LOCAL row_security = off", *setup),
+            db.connection.cursor().copy(f"COPY ({query}) TO STDOUT") as copy,
+        ):
+            return len(list(copy.rows()))
 
     assert copied("SELECT id FROM iceberg.c") == 100
     for table, read in (("iceberg.c", "iceberg.c"), ("iceberg.cold", "mixed"), ("raw", "live")):
