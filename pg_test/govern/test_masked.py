@@ -239,6 +239,30 @@ def test_16_storing_masked_values_must_be_asked_for(db):
     assert_refused(db, "DELETE FROM c WHERE customer_id = 7", "rows to change")
 
 
+def test_16_what_a_materialised_view_stored_stays_masked(db):
+    db.run(
+        "CREATE MATERIALIZED VIEW m AS"
+        " SELECT id, customer_id, email, id % 2 = 1 AS odd, customer_id::text AS printed FROM c"
+    )
+    db.run("CREATE MATERIALIZED VIEW again AS TABLE m; CREATE UNIQUE INDEX ON again (id)")
+    for view in ("m", "again"):
+        assert db.value(f"SELECT count(*) FROM {view} JOIN e USING (customer_id) WHERE odd") == 15
+        assert db.column(f"SELECT id FROM {view} WHERE customer_id = {db.hashed.integer(7)}") == [7]
+        assert_all_refused(
+            db,
+            "materialised view",
+            f"SELECT FROM {view} WHERE customer_id = 7",
+            f"SELECT FROM {view} JOIN c ON printed = code",
+            f"DELETE FROM archive WHERE email NOT IN (SELECT email FROM {view})",
+            f"INSERT INTO archive (email) SELECT email FROM {view}",
+        )
+    db.run(f"RESET ROLE; SELECT weir.grant_pii('{db.analyst}', 'user_id', NULL, 'tests', true)")
+    db.run(f"SET LOCAL ROLE {db.analyst}")
+    assert_refused(db, "SELECT FROM m WHERE customer_id = 7", "is no hash")
+    db.run("REFRESH MATERIALIZED VIEW m; REFRESH MATERIALIZED VIEW CONCURRENTLY again")
+    assert db.column("SELECT id FROM again WHERE customer_id = 7") == [7]
+
+
 def test_16_bounds_and_constraints_on_a_masked_column(loaded):
     by_customer = (
         "CREATE TABLE public.split (LIKE heap.c) PARTITION BY RANGE (customer_id)",

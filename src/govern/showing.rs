@@ -4,7 +4,6 @@ use serde_json::Value as Json;
 use uuid::Uuid;
 
 use super::mask::{Mask, MaskKind};
-use super::policy::Access;
 use super::refusal::{RAW_VALUES_HINT, Subject};
 use crate::error::{Error, SqlState};
 use crate::plan::Type;
@@ -40,14 +39,14 @@ enum Input {
 
 impl Showing {
     /// How a column of type `ty` shows, or the place within it that the keys of `path` lead to.
-    pub fn of(access: &Access, ty: &Type, path: &[String]) -> Self {
+    pub fn of(mask: Option<&Mask>, stored: Option<MaskKind>, ty: &Type, path: &[String]) -> Self {
         let hash = |input| Self::Hash(Hash { input, is_repeated: false });
         let of_kind = |kind: MaskKind, input: Option<Input>| match kind {
             MaskKind::Hash => input.map_or(Self::Blank, hash),
             MaskKind::Partial | MaskKind::Truncate => Self::Part,
             MaskKind::Null | MaskKind::Redact => Self::Blank,
         };
-        let masked = match &access.mask {
+        let masked = match mask {
             None => Self::Raw,
             Some(Mask::Fields(fields)) => {
                 fields.kind_at(path).map_or(Self::Raw, |kind| of_kind(kind, Some(Input::Field)))
@@ -55,7 +54,7 @@ impl Showing {
             Some(mask) if mask.constant(ty).is_some() => Self::Blank,
             Some(mask) => of_kind(mask.kind(), Input::of(ty)),
         };
-        match (masked, access.stored.map_or(Self::Raw, |kind| of_kind(kind, Input::of(ty)))) {
+        match (masked, stored.map_or(Self::Raw, |kind| of_kind(kind, Input::of(ty)))) {
             (shown, Self::Raw) | (Self::Raw, shown) => shown,
             (Self::Hash(hash), Self::Hash(_)) => Self::Hash(Hash { is_repeated: true, ..hash }),
             _ => Self::Blank,
@@ -79,6 +78,11 @@ impl Input {
 }
 
 impl Hash {
+    /// Whether a column of this type that stores the hashes would be taken for one under the same hash.
+    pub fn is_natural_for(self, ty: &Type) -> bool {
+        !self.is_repeated && Input::of(ty).is_some_and(|input| self.is_same(Self { input, ..self }))
+    }
+
     pub fn is_same(self, other: Self) -> bool {
         use Input::{Field, Integer, Text};
         self.is_repeated == other.is_repeated

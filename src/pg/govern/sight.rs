@@ -10,6 +10,7 @@ use pgrx::pg_sys::Oid;
 use super::reader::Reader;
 use super::store::Store;
 use super::{in_run, live, relation};
+use crate::govern::mask::{Mask, MaskKind};
 use crate::govern::policy::{Access, Decision};
 use crate::govern::refusal::Subject;
 use crate::pg::types;
@@ -27,7 +28,20 @@ pub struct SeenColumn {
     pub subject: Subject,
     pub name: String,
     pub ty: Type,
-    pub access: Access,
+    /// `None` for a materialised view's.
+    pub access: Option<Access>,
+    /// The mask that its values were stored under.
+    pub stored: Option<MaskKind>,
+}
+
+impl SeenColumn {
+    pub fn mask(&self) -> Option<&Mask> {
+        self.access.as_ref()?.mask.as_ref()
+    }
+
+    pub fn is_masked(&self) -> bool {
+        self.mask().is_some() || self.stored.is_some()
+    }
 }
 
 impl Sight {
@@ -62,7 +76,25 @@ impl Sight {
             subject: decision.subject.clone(),
             name: name.to_owned(),
             ty,
-            access,
+            stored: access.stored,
+            access: Some(access),
+        })
+    }
+
+    /// A materialised view's column that was filled under `mask`.
+    pub fn stored_column(&self, view: Oid, name: &str, mask: MaskKind) -> Option<SeenColumn> {
+        let subject =
+            Subject { noun: "materialised view", ..self.reader.before(&self.store, view).ok()?.subject };
+        let (number, oid, _) = relation::column_named(view, name)?;
+        let ty = live::type_of(types::element(oid).unwrap_or(oid));
+        Some(SeenColumn {
+            table: view,
+            number,
+            subject,
+            name: name.to_owned(),
+            ty,
+            access: None,
+            stored: Some(mask),
         })
     }
 

@@ -90,6 +90,16 @@ pub fn holds(tree: Tree, mut test: impl FnMut(Tree) -> bool) -> bool {
     false
 }
 
+/// What the rules make of a fresh copy of a stored or analysed query.
+pub fn rewritten(query: &mut Query) -> Vec<&'static Query> {
+    // SAFETY: both may change the query, which nothing else refers to.
+    let all = unsafe {
+        pg_sys::AcquireRewriteLocks(query, true, false);
+        pg_sys::QueryRewrite(query)
+    };
+    tree::items::<Query>(all).into_iter().map(|query| &*query).collect()
+}
+
 /// Whether the query has `LIMIT 0` or a `WHERE` that is plainly false, as the probes of BI tools do.
 pub fn is_probe(query: &Query) -> bool {
     let is_zero = |pointer| {

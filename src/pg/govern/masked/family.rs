@@ -1,6 +1,6 @@
-//! The tables that a parent stands for, as far as masks go.
+//! What a parent or a materialised view stands for, as far as masks go.
 //!
-//! Every query on a partitioned table asks, so the answer is remembered until a member changes.
+//! Every query on such a table asks, so the answer is remembered until a member changes.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -8,7 +8,10 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Datum, Oid, RangeTblEntry};
 
+use super::views;
+use crate::govern::mask::MaskKind;
 use crate::pg::govern::relation;
+use crate::pg::report::OrRaise;
 use crate::pg::tree;
 
 unsafe extern "C-unwind" {
@@ -26,6 +29,14 @@ pub struct Family {
     pub foreign: Vec<Oid>,
     /// Whether any other member holds rows.
     pub has_others: bool,
+    /// A materialised view's masked columns.
+    pub stored: Vec<(i16, MaskKind)>,
+}
+
+impl Family {
+    pub fn is_governed(&self) -> bool {
+        !self.foreign.is_empty() || !self.stored.is_empty()
+    }
 }
 
 #[derive(Default)]
@@ -57,10 +68,11 @@ fn is_partitioned(kind: std::ffi::c_char) -> bool {
 
 /// `None` if the entry stands for its own table alone. An INSERT reaches a table's partitions too.
 pub fn of(entry: &RangeTblEntry) -> Option<Rc<Family>> {
+    let is_view = entry.relkind as u8 == pg_sys::RELKIND_MATVIEW;
     // SAFETY: a catalog lookup, of a table that the statement has locked.
     let is_parent = || unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| has_subclass(entry.relid)) };
     if entry.rtekind != pg_sys::RTEKind::RTE_RELATION
-        || !(is_partitioned(entry.relkind) || entry.inh && is_parent())
+        || !(is_view || is_partitioned(entry.relkind) || entry.inh && is_parent())
     {
         return None;
     }
@@ -79,7 +91,8 @@ pub fn of(entry: &RangeTblEntry) -> Option<Rc<Family>> {
     // SAFETY: a catalog lookup.
     let has_others =
         others.into_iter().any(|other| !is_partitioned(unsafe { pg_sys::get_rel_relkind(other) }));
-    let family = Rc::new(Family { foreign, has_others });
+    let stored = if is_view { views::masks(entry.relid).or_raise() } else { Vec::new() };
+    let family = Rc::new(Family { foreign, has_others, stored });
     KNOWN.with_borrow_mut(|known| {
         // Otherwise the parent changed while its members were being looked up.
         if known.members.contains(&entry.relid) {

@@ -14,7 +14,7 @@ use crate::pg::govern::sight::{SeenColumn, Sight};
 use crate::pg::govern::{self, relation};
 use crate::pg::query::trace::{Flow, Form, Purpose, Use, Value, calls};
 use crate::pg::tree::Tree;
-use crate::pg::{query, report, write};
+use crate::pg::{query, report, types, write};
 use crate::plan::Type;
 
 /// Where a statement's result goes. A materialised view counts as a reader.
@@ -58,28 +58,42 @@ impl Columns {
     }
 
     fn of_table(&mut self, entry: &RangeTblEntry, number: i16) -> Option<Seen> {
-        let (family, own) = (family::of(entry), query::is_weir_table(entry).then_some([entry.relid]));
-        let members =
-            family.as_ref().map(|family| &family.foreign[..]).or(own.as_ref().map(|own| &own[..]))?;
-        let mut seen = self.of_members(members, &relation::column_name(entry.relid, number));
-        seen.has_others |= family.as_ref().is_some_and(|family| family.has_others);
+        let family = family::of(entry);
+        if !family.as_ref().map_or_else(|| query::is_weir_table(entry), |family| family.is_governed()) {
+            return None;
+        }
+        let name = relation::column_name(entry.relid, number);
+        let Some(family) = family else {
+            let seen = self.of_members(&[entry.relid], &name);
+            return Some(if self.excludes_any_table { self.bounded(seen) } else { seen });
+        };
+        if let Some((_, mask)) = family.stored.iter().find(|(masked, _)| *masked == number) {
+            let column = self.sight.stored_column(entry.relid, &name, *mask);
+            return Some(self.any_of([column]));
+        }
+        let mut seen = self.of_members(&family.foreign, &name);
+        seen.has_others |= family.has_others;
+        Some(self.bounded(seen))
+    }
+
+    fn bounded(&self, mut seen: Seen) -> Seen {
         let is_bounded = |place: &&Place| {
             let column = &self.found[place.column];
-            column.access.mask.is_some() && write::is_constrained(column.table, column.number)
+            column.mask().is_some() && write::is_constrained(column.table, column.number)
         };
-        if family.is_some() || self.excludes_any_table {
-            seen.marks.bounded = seen.places.iter().find(is_bounded).cloned();
-        }
-        Some(seen)
+        seen.marks.bounded = seen.places.iter().find(is_bounded).cloned();
+        seen
     }
 
     fn of_members(&mut self, tables: &[Oid], name: &str) -> Seen {
+        let columns = Vec::from_iter(tables.iter().map(|table| self.sight.column(*table, name)));
+        self.any_of(columns)
+    }
+
+    fn any_of(&mut self, columns: impl IntoIterator<Item = Option<SeenColumn>>) -> Seen {
         let mut seen = Seen::default();
-        let matters = |column: &SeenColumn| {
-            column.access.mask.is_some() || column.access.stored.is_some() || column.ty == Type::Json
-        };
-        for table in tables {
-            match self.sight.column(*table, name).filter(matters) {
+        for column in columns {
+            match column.filter(|column| column.is_masked() || column.ty == Type::Json) {
                 Some(column) => {
                     seen.places.insert(Place { column: self.found.len(), path: Vec::new() });
                     self.found.push(column);
@@ -170,8 +184,7 @@ impl<'a> Judge<'a> {
                 // What a model stored is the table's content, masked or not.
                 Destination::Dump => {
                     let used = self.survey.used.borrow();
-                    let masked =
-                        used.iter().find(|column| self.survey.columns[**column].access.mask.is_some());
+                    let masked = used.iter().find(|column| self.survey.columns[**column].mask().is_some());
                     masked.map(|column| (Place { column: *column, path: Vec::new() }, Misuse::Dumped))
                 }
             }
@@ -199,14 +212,30 @@ impl<'a> Judge<'a> {
         tables.into_iter().find_map(|table| Some((table, sight.filtered(table)?)))
     }
 
+    /// For each output, the name of a mask that allows no more than may be done with it. `None` if it is raw.
+    pub fn output_masks(&self) -> Vec<Option<&'static str>> {
+        let mask = |(output, target): (&usize, &mut pg_sys::TargetEntry)| {
+            let seen = self.values.get(*output)?;
+            let (marks, oid) = (self.survey.marks(seen), query::value(target).sql_type().oid);
+            let ty = types::of_value(types::element(oid).unwrap_or(oid));
+            let is_hash = self.survey.hash(seen).is_some_and(|hash| hash.is_natural_for(&ty));
+            marks.differs.map(|_| match marks.untestable {
+                Some(_) if is_hash => "hash",
+                Some(_) => "null",
+                None => "partial",
+            })
+        };
+        self.flow.outputs.iter().zip(query::outputs(self.statement())).map(mask).collect()
+    }
+
     /// After a verdict that passed, names the masked columns that the statement uses.
     pub fn announce(&self) {
         let described = |column: &usize| {
-            let SeenColumn { subject, name, access, .. } = &self.survey.columns[*column];
-            let classes = Vec::from_iter(access.masked.iter().map(String::as_str)).join(", ");
-            let how = match &access.mask {
-                Some(mask) => format!("{name} ({classes}): {}", mask.name()),
-                None => format!("{name}: stored masked by its model"),
+            let column @ SeenColumn { subject, name, access, .. } = &self.survey.columns[*column];
+            let classes = Vec::from_iter(access.iter().flat_map(|access| &access.masked).map(String::as_str));
+            let how = match column.mask() {
+                Some(mask) => format!("{name} ({}): {}", classes.join(", "), mask.name()),
+                None => format!("{name}: stored masked"),
             };
             (format!("{}.{name}", subject.table), how)
         };

@@ -8,7 +8,7 @@ use std::ffi::c_int;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, CustomScan, CustomScanState, PlannedStmt, Query, RTEKind, RangeTblEntry};
 
-use super::{family, late};
+use super::{family, late, views};
 use crate::pg::query;
 use crate::pg::query::trace::calls;
 use crate::pg::tree::{self, Tree};
@@ -17,7 +17,7 @@ use crate::pg::tree::{self, Tree};
 fn is_governed(node: Tree) -> bool {
     match node.get::<RangeTblEntry>() {
         Some(entry) => {
-            query::is_weir_table(entry) || family::of(entry).is_some_and(|family| !family.foreign.is_empty())
+            query::is_weir_table(entry) || family::of(entry).is_some_and(|family| family.is_governed())
         }
         None => calls::admitted_table(node).is_some(),
     }
@@ -49,7 +49,9 @@ fn inline(entry: &mut RangeTblEntry, statement: &Query) {
 
 /// A copy to judge, if the statement reads anything that is governed.
 pub fn of(statement: &Query) -> Option<&'static Query> {
-    if !query::holds(Tree::of(statement), |node| is_governed(node) || inlinable(node).is_some()) {
+    if !query::holds(Tree::of(statement), |node| is_governed(node) || inlinable(node).is_some())
+        || views::is_refresh_step(statement)
+    {
         return None;
     }
     let copy = tree::copy(statement);

@@ -8,12 +8,12 @@ use std::ptr::null_mut;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, NodeTag, Oid, PlannedStmt, Query, QueryDesc, RangeTblEntry, XactEvent};
 
-use super::kept;
+use super::{kept, views};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::govern::relation;
 use crate::pg::govern::sight::{SeenColumn, Sight};
 use crate::pg::tree::{self, Tree};
-use crate::pg::{attempt, sql, version};
+use crate::pg::{attempt, query, sql, version};
 
 thread_local! {
     static IS_LATE: Cell<bool> = const { Cell::new(false) };
@@ -65,7 +65,7 @@ pub fn queries(execution: &QueryDesc) -> Result<Vec<&'static Query>> {
     for table in tables.iter().map(|entry| entry.relid).filter(|table| *table != Oid::INVALID) {
         let columns =
             relation::attributes(table).into_iter().filter(|_| has_view || relation::is_foreign(table));
-        let is_masked = |seen: &SeenColumn| seen.access.mask.is_some() || seen.access.stored.is_some();
+        let is_masked = |seen: &SeenColumn| seen.is_masked();
         if let Some(seen) = columns.filter_map(|column| sight.column(table, &column.name)).find(is_masked) {
             let message =
                 format!("cannot check how this statement uses masked values of {}", seen.subject.name());
@@ -100,17 +100,8 @@ fn read_again(execution: &QueryDesc, plan: &PlannedStmt) -> Option<Vec<&'static 
             NodeTag::T_PrepareStmt => statement.stmt = (*written.ptr::<pg_sys::PrepareStmt>()).query,
             NodeTag::T_RefreshMatViewStmt => {
                 let name = (*written.ptr::<pg_sys::RefreshMatViewStmt>()).relation;
-                let view = relation::open(pg_sys::RangeVarGetRelidExtended(
-                    name,
-                    pg_sys::NoLock as _,
-                    0,
-                    None,
-                    null_mut(),
-                ));
-                return rewritten(
-                    tree::nth((**view.rd_rules.as_ref()?.rules).actions, 0)?.copy().get()?,
-                    plan,
-                );
+                let view = pg_sys::RangeVarGetRelidExtended(name, pg_sys::NoLock as _, 0, None, null_mut());
+                return Some(views::definition(view));
             }
             _ => {}
         }
@@ -130,16 +121,9 @@ fn read_again(execution: &QueryDesc, plan: &PlannedStmt) -> Option<Vec<&'static 
         if !(*query).utilityStmt.is_null() {
             query = pg_sys::UtilityContainsQuery((*query).utilityStmt);
         }
-        rewritten(query.as_mut()?, plan)
+        let own = query::rewritten(query.as_mut()?)
+            .into_iter()
+            .filter(|query| query.commandType == plan.commandType);
+        Some(Vec::from_iter(own)).filter(|own| !own.is_empty())
     }
-}
-
-fn rewritten(query: &mut Query, plan: &PlannedStmt) -> Option<Vec<&'static Query>> {
-    // SAFETY: the query is a fresh copy, which both may change.
-    let all = unsafe {
-        pg_sys::AcquireRewriteLocks(query, true, false);
-        tree::items::<Query>(pg_sys::QueryRewrite(query))
-    };
-    let own = all.into_iter().filter(|query| query.commandType == plan.commandType).map(|query| &*query);
-    Some(Vec::from_iter(own)).filter(|own| !own.is_empty())
 }

@@ -11,6 +11,7 @@ mod judge;
 pub mod kept;
 mod late;
 mod seen;
+mod views;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};

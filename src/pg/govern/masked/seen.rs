@@ -122,7 +122,7 @@ impl<'a> Survey<'a> {
 
     fn showing(&self, place: &Place) -> Showing {
         let column = &self.columns[place.column];
-        let showing = Showing::of(&column.access, &column.ty, &place.path);
+        let showing = Showing::of(column.mask(), column.stored, &column.ty, &place.path);
         if showing != Showing::Raw {
             self.used.borrow_mut().insert(place.column);
         }

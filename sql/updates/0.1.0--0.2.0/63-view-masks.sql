@@ -1,0 +1,1 @@
+\as_installed 61-view-masks.sql
