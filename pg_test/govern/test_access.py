@@ -130,8 +130,9 @@ def test_nested_fields_are_masked_one_by_one(db):
     assert db.value(query) == masked
     for pushdown in ("on", "off"):
         with db.trial({"weir.pushdown": pushdown}):
-            search = "SELECT count(*) FROM iceberg.docs WHERE doc -> 'owner' ->> 'email' LIKE 'a%'"
-            assert db.value(search) == 0
+            search = "doc -> 'owner' ->> 'email' LIKE 'a%'"
+            assert db.value(f"SELECT bool_or({search}) FROM iceberg.docs") is False
+            assert db.error(f"SELECT FROM iceberg.docs WHERE {search}").sqlstate == "42501"
     with db.trial():
         db.run("SELECT weir.grant_pii('postgres', 'email', NULL, 'its own', true)")
         assert db.value(query)["owner"] == masked["owner"] | {"email": "ada@gmail.com"}
