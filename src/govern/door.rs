@@ -51,7 +51,7 @@ impl<'a> Door<'a> {
         let (policy, table) = (self.policy, self.table);
         let mut columns = Vec::new();
         for (declared, access) in &policy.columns {
-            columns.push(self.masked(declared, access.origin.as_ref(), access.mask.as_ref())?);
+            columns.push(self.masked(declared, access)?);
         }
         let (filters, after_scan) = self
             .filters()?
@@ -81,22 +81,23 @@ impl<'a> Door<'a> {
         Ok(filters)
     }
 
-    fn masked(&mut self, declared: &Declared, origin: Option<&Origin>, mask: Option<&Mask>) -> Result<Expr> {
-        let (field, stored, shown) = self.typed(declared, origin)?;
+    fn masked(&mut self, declared: &Declared, access: &Access) -> Result<Expr> {
+        let (field, stored, shown) = self.typed(declared, access.origin.as_ref())?;
+        let mask = access.mask.as_ref();
         if let Some(constant) = mask.and_then(|mask| mask.constant(&stored)) {
             return Ok(Expr::literal(constant, shown));
         }
-        let narrowed = match mask {
-            None if !self.policy.hides_rows() => self.narrowed(field, stored),
+        access.storage.require_covered(self.table, &declared.name)?;
+        let masks =
+            Vec::from_iter(access.storage.has_old_hashes.then_some(&Mask::Convert).into_iter().chain(mask));
+        let narrowed = match masks[..] {
+            [] if !self.policy.hides_rows() => self.narrowed(field, stored),
             _ => stored,
         };
-        let raw = self.raw(&declared.name, field, narrowed, mask.is_some()).expr();
+        let raw = self.raw(&declared.name, field, narrowed, !masks.is_empty()).expr();
         // A decimal prints the same under any declaration that holds it, and is faster left as it is.
         let value = if raw.ty.is_numeric() { raw } else { typing::widen(raw, &shown) };
-        Ok(match mask {
-            Some(mask) => mask.over(value),
-            None => value,
-        })
+        Ok(masks.into_iter().fold(value, |value, mask| mask.over(value)))
     }
 
     fn within(&mut self, scope: &Scope) -> Result<Expr> {
