@@ -234,11 +234,15 @@ def test_other_writers_give_and_get_todays_hashes(shop):
 def test_a_run_that_would_mix_kinds_of_values_is_refused(shop):
     shop.add_orders(21, 22)
     etl, late = shop.session("etl"), shop.session("late")
-    for owner, name in ((etl, "sums"), (late, "late"), (shop.session("billing"), "raw")):
+    owners = {"sums": etl, "owners": etl, "late": late, "raw": shop.session("billing")}
+    for name, owner in owners.items():
         error = owner.error(f"CALL weir.run('mart.{name}')")
         assert (error.sqlstate, "full_refresh" in error.diag.message_hint) == ("55000", True)
     etl.run("CALL weir.run('mart.sums', full_refresh => true)")
     assert same_rows(etl, "TABLE mart.sums", "SELECT n, customer_id + 1 FROM crm.orders") == 22
+    etl.run("CALL weir.run('mart.owners', full_refresh => true)")
+    shop.db.run("SELECT weir.classify('mart.owners', 'owner', 'none'), weir.approve('mart.owners')")
+    assert same_rows(etl, "TABLE mart.owners", "SELECT n, owner::text FROM crm.profiles") == 4
 
 
 def test_stored_hashes_outlast_their_sources_and_later_grants(shop):

@@ -61,12 +61,33 @@ LANGUAGE sql STABLE BEGIN ATOMIC
   FROM weir.classification c WHERE (c.relation, c.attname::text, c.path) = (source, source_column, '{}');
 END;
 
--- The mask of each column of a query that is made from any.
-CREATE FUNCTION weir.query_masks(analysis jsonb) RETURNS TABLE (name text, mask text)
+-- weir.history says how a grant stood that has changed since.
+CREATE FUNCTION weir.had_automatic_grant(holder regrole, wanted text, moment timestamptz) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
+  -- A superuser has the privileges of every role, but only the grants of those that it is a member of.
+  WITH RECURSIVE roles (role) AS (
+    SELECT holder::oid
+    UNION SELECT roleid FROM pg_auth_members JOIN roles ON member = role WHERE pg_has_role(holder, roleid, 'USAGE')
+  ), changes AS (
+    SELECT r.role, h.at, h.action = 'grant pii' AND h.detail ~ '^([^:]|:[0-9])*, automatic: ' AS is_automatic
+    FROM roles r JOIN weir.history h ON h.relation IS NULL AND h.action IN ('grant pii', 'revoke pii')
+    WHERE h.detail = format('%s from %s', wanted, r.role::regrole)
+       OR starts_with(translate(h.detail, ',:', '  '), translate(format('%s to %s ', wanted, r.role::regrole), ',:', '  ')))
+  SELECT coalesce(bool_or(CASE WHEN EXISTS (SELECT FROM changes c WHERE c.role = r.role AND c.at > moment)
+    THEN (SELECT c.is_automatic FROM changes c WHERE c.role = r.role AND c.at <= moment ORDER BY c.at DESC LIMIT 1)
+    ELSE (SELECT g.automatic AND coalesce(g.expires_at > moment, true) FROM weir.pii_grants g
+          WHERE (g.role::oid, g.class) = (r.role, wanted)) END), false)
+  FROM roles r;
+END;
+
+-- The mask of each column of a query that is made from any. The analysis does not look into partitions.
+CREATE FUNCTION weir.query_masks(owner regrole, analysis jsonb) RETURNS TABLE (name text, mask text)
 LANGUAGE sql STABLE BEGIN ATOMIC
   SELECT i.target_column, weir.common_mask(array_agg(weir.passed_mask(i.kind,
     (SELECT CASE WHEN count(*) > 1 THEN 'partial' ELSE nullif(min(c.mask), 'none') END FROM weir.classification c
-     WHERE i.is_masked AND (c.relation, c.attname::text) = (i.source, i.source_column) AND (c.path = '{}' OR c.mask <> 'none')),
+     WHERE (c.relation, c.attname::text) = (i.source, i.source_column) AND (c.path = '{}' OR c.mask <> 'none')
+       AND (i.is_masked OR c.status = 'approved' AND c.relation IN (SELECT relation FROM weir.foreign_tables JOIN pg_inherits ON inhrelid = relation)
+                           AND NOT weir.had_automatic_grant(owner, c.class, clock_timestamp()))),
     (SELECT min(s.mask) FROM weir.stored_place(i.source, i.source_column) p JOIN weir.stored_masks s USING (identity)
      WHERE coalesce(s.field = p.field, s.name = p.name)))))
   FROM weir.inputs_of(analysis) i
@@ -78,7 +99,7 @@ END;
 CREATE FUNCTION weir.unrecorded_masks(b weir.build, analysis jsonb) RETURNS TABLE (name text, recorded text, mask text)
 LANGUAGE sql STABLE BEGIN ATOMIC
   SELECT c.name, s.mask, coalesce(q.mask, 'none')
-  FROM unnest(b.columns) AS c (name) LEFT JOIN weir.query_masks(analysis) q ON q.name = c.name
+  FROM unnest(b.columns) AS c (name) LEFT JOIN weir.query_masks(weir.owner_of((b.model).target), analysis) q ON q.name = c.name
   LEFT JOIN weir.stored_masks s ON (s.identity, s.name) = ((b.model).identity, c.name)
   WHERE coalesce(q.mask, 'none') <> coalesce(s.mask, 'none') OR s.hash_version = 1 AND s.mask NOT IN ('hash', 'rehash');
 END;
@@ -132,5 +153,5 @@ BEGIN
 END
 $$;
 
-REVOKE ALL ON FUNCTION weir.passed_mask, weir.common_mask, weir.decides_masks, weir.stored_place, weir.query_masks,
-  weir.unrecorded_masks, weir.record_masks, weir.confirm_masks FROM PUBLIC;
+REVOKE ALL ON FUNCTION weir.passed_mask, weir.common_mask, weir.decides_masks, weir.stored_place, weir.had_automatic_grant,
+  weir.query_masks, weir.unrecorded_masks, weir.record_masks, weir.confirm_masks FROM PUBLIC;

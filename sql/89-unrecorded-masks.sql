@@ -5,24 +5,6 @@
 -- Nothing runs at the end of a restore. So readers work it out for themselves, until it is recorded
 -- just before the first statement that could change a lineage.
 
-CREATE FUNCTION weir.had_automatic_grant(holder regrole, wanted text, moment timestamptz) RETURNS boolean
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
-  -- A superuser has the privileges of every role, but only the grants of those that it is a member of.
-  WITH RECURSIVE roles (role) AS (
-    SELECT holder::oid
-    UNION SELECT roleid FROM pg_auth_members JOIN roles ON member = role WHERE pg_has_role(holder, roleid, 'USAGE')
-  ), changes AS (
-    SELECT r.role, h.at, h.action = 'grant pii' AND h.detail ~ '^([^:]|:[0-9])*, automatic: ' AS is_automatic
-    FROM roles r JOIN weir.history h ON h.relation IS NULL AND h.action IN ('grant pii', 'revoke pii')
-    WHERE h.detail = format('%s from %s', wanted, r.role::regrole)
-       OR starts_with(translate(h.detail, ',:', '  '), translate(format('%s to %s ', wanted, r.role::regrole), ',:', '  ')))
-  SELECT coalesce(bool_or(CASE WHEN EXISTS (SELECT FROM changes c WHERE c.role = r.role AND c.at > moment)
-    THEN (SELECT c.is_automatic FROM changes c WHERE c.role = r.role AND c.at <= moment ORDER BY c.at DESC LIMIT 1)
-    ELSE (SELECT g.automatic AND coalesce(g.expires_at > moment, true) FROM weir.pii_grants g
-          WHERE (g.role::oid, g.class) = (r.role, wanted)) END), false)
-  FROM roles r;
-END;
-
 -- The masks under which the model last read a column and its fields.
 CREATE FUNCTION weir.former_masks(model weir.model_definitions, source regclass, source_column text)
   RETURNS TABLE (is_field boolean, mask text)
@@ -92,5 +74,5 @@ CREATE EVENT TRIGGER weir_record_old_masks ON ddl_command_start
   WHEN TAG IN ('DROP FOREIGN TABLE', 'DROP TABLE', 'DROP VIEW', 'DROP SCHEMA', 'DROP SERVER', 'DROP OWNED')
   EXECUTE FUNCTION weir.before_dropping_sources();
 
-REVOKE ALL ON FUNCTION weir.had_automatic_grant, weir.former_masks, weir.inferred_masks, weir.record_old_masks,
+REVOKE ALL ON FUNCTION weir.former_masks, weir.inferred_masks, weir.record_old_masks,
   weir.before_dropping_sources FROM PUBLIC;

@@ -122,3 +122,38 @@ def test_a_grant_during_the_run_leaves_no_false_record(db, owner, role, model, t
     query = f"SELECT id, heap.{tmp_name}() AS one FROM {people.table}"
     define(owner, model, query, allow_masked=True, retries=0)
     assert failure(owner, model).sqlstate == "40001"
+
+
+@pytest.mark.parametrize("pushdown", ["on", "off"])
+def test_stored_values_still_count_as_masked(db, owner, model, people, pushdown):
+    define(owner, model, f"SELECT id, note FROM {people.table}", allow_masked=True)
+    run(owner, model)
+    approve_unmasked(db, model)
+    owner.run(f"SET weir.pushdown = {pushdown}")
+    assert owner.value(f"SELECT count(*) FROM {model} JOIN {people.table} USING (id)") == 2
+    assert owner.value(f"SELECT count(*) FROM {model} WHERE id = {Hash(db).integer(1)}") == 1
+    for condition in ("id = 1", "note = 'n1'"):
+        assert owner.error(f"SELECT FROM {model} WHERE {condition}").sqlstate == "42501"
+
+
+def test_hashes_of_a_foreign_partition_are_recorded(db, owner, role, model, people):
+    db.run(f"""
+        CREATE TABLE heap.{role} (LIKE {people.table}) PARTITION BY RANGE (ts);
+        ALTER TABLE heap.{role} ATTACH PARTITION {people.table} DEFAULT;
+        GRANT SELECT ON heap.{role} TO {role}""")
+    define(owner, model, f"SELECT id, amount FROM heap.{role}", allow_masked=True)
+    run(owner, model)
+    assert masks(db, model) == {"id": "hash"}
+    grant(db, role)
+    run(owner, model)
+    assert masks(db, model) == {}
+
+
+def test_stored_hashes_are_aged_as_they_are(db, owner, model, people):
+    people.insert(event(1, 3))
+    define(owner, model, f"SELECT ts, id, 1::bigint AS n FROM {people.table}", **APPEND)
+    owner.run(f"SELECT weir.define_ageing('{model}', 'ts', 'day after 1 day', 'id', 'n')")
+    run(owner, model)
+    people.insert(event(2, 4))
+    run(owner, model)
+    assert sorted(stored(db, model, "id, n")) == sorted((Hash(db).integer(n), 2) for n in (1, 2))

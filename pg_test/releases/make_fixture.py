@@ -115,6 +115,7 @@ MODELS = [
     ("etl", "draft", "SELECT n, customer_id FROM crm.orders", f"{APPEND}, {MASKED}"),
     ("etl", "on_draft", "TABLE mart.draft", APPEND),
     ("etl", "sums", "SELECT n, customer_id + 1 AS next FROM crm.orders", f"{APPEND}, {MASKED}"),
+    ("etl", "owners", "SELECT n, owner FROM crm.profiles", f"{APPEND}, {MASKED}"),
     ("billing", "raw", "SELECT n, customer_id FROM crm.orders", f"{APPEND}, {MASKED}"),
     ("late", "late", "SELECT n, customer_id FROM crm.orders", f"{APPEND}, {MASKED}"),
 ]

@@ -97,7 +97,7 @@ ALTER SERVER events OWNER TO postgres;
 --
 
 CREATE USER MAPPING FOR public SERVER events OPTIONS (
-    password 'weir-secret:1:db2dcad7-68b1-4e8a-80b4-0ad1e37fb262',
+    password 'weir-secret:1:733bd4de-ef38-4483-a16e-f89792b6247f',
     "user" 'reader'
 );
 
@@ -230,7 +230,7 @@ CREATE FOREIGN TABLE mart.first_orders (
 )
 SERVER lake
 OPTIONS (
-    snapshot_id '1842248341617327944',
+    snapshot_id '6459739579844446694',
     table_name 'orders'
 );
 
@@ -312,6 +312,23 @@ OPTIONS (
 
 
 ALTER FOREIGN TABLE mart.orders OWNER TO etl;
+
+--
+-- Name: owners; Type: FOREIGN TABLE; Schema: mart; Owner: etl
+--
+
+CREATE FOREIGN TABLE mart.owners (
+    n integer,
+    owner text
+)
+SERVER lake
+OPTIONS (
+    schema_name 'mart',
+    table_name 'owners'
+);
+
+
+ALTER FOREIGN TABLE mart.owners OWNER TO etl;
 
 --
 -- Name: raw; Type: FOREIGN TABLE; Schema: mart; Owner: billing
@@ -497,6 +514,19 @@ CREATE VIEW mart_views.orders WITH (security_invoker='true') AS
 
 
 ALTER VIEW mart_views.orders OWNER TO postgres;
+
+--
+-- Name: owners; Type: VIEW; Schema: mart_views; Owner: postgres
+--
+
+CREATE VIEW mart_views.owners WITH (security_invoker='true') AS
+ SELECT n,
+    owner
+   FROM mart.owners
+  WHERE weir.require_usage('mart.owners'::regclass);
+
+
+ALTER VIEW mart_views.owners OWNER TO postgres;
 
 --
 -- Name: raw; Type: VIEW; Schema: mart_views; Owner: postgres
@@ -702,21 +732,22 @@ handle	hash	f
 --
 
 COPY weir.tables (relation, status, identity, seen, classified, has_row_policies, masking_view, generated_filter, scanned_at) FROM stdin;
-crm.customers	approved	2fb5c270-510c-4755-87b6-7cde6f95973d	{1,2,3,4,5,6,7}	7	t	\N	\N	2027-01-02 13:28:39.974014+00
-crm.orders	approved	554c040b-77bd-45f3-82d5-1fa3aa3240f3	{1,2,3,4,5,6,7,8}	8	f	\N	\N	2027-01-02 13:28:39.989331+00
-public.accounts	approved		{n,tenant,customer_id,email,prefs}	7	t	public.accounts_governed	((SELECT weir.granted_values('public.accounts', 'tenant')) IS NULL OR tenant::text = ANY ((SELECT weir.granted_values('public.accounts', 'tenant'))::text[])) AND (CASE WHEN (SELECT weir.policy_applies('public.accounts', 'analyst')) THEN true ELSE false END OR CASE WHEN (SELECT weir.policy_applies('public.accounts', 'etl')) THEN true ELSE false END OR CASE WHEN (SELECT weir.policy_applies('public.accounts', 'partner')) THEN (n < 6) ELSE false END OR CASE WHEN (SELECT weir.policy_applies('public.accounts', 'support')) THEN true ELSE false END)	2027-01-02 13:28:40.020378+00
-mart.latest	approved	6e1ee1f5-f1b4-4e1c-9903-72abc9ae3266	{1,2,3}	3	f	\N	\N	2027-01-02 13:28:42.215376+00
-crm.profiles	approved	fd958cb2-c576-48be-a98c-71b9b1089033	{1,2,3}	8	f	\N	\N	2027-01-02 13:28:40.007143+00
-mart.accounts	approved	4805dac3-af94-401e-9f76-2f56104f3e70	{1,2}	2	f	\N	\N	2027-01-02 13:28:42.226423+00
-mart.twice	approved	2c6b80f1-8a4c-4678-81f3-ce00c9bb2c67	{1,2,3}	3	f	\N	\N	2027-01-02 13:28:42.236985+00
-mart.on_draft	approved	d9ae3131-2ff8-47bd-8389-cbb709b53b0c	{1,2}	2	f	\N	\N	2027-01-02 13:28:42.24811+00
-mart.visits	approved	d008e856-da48-4f53-b700-1727912839d7	{1,2}	2	f	\N	\N	2027-01-02 13:28:42.168293+00
-mart.orders	approved	eb85aa9c-6f1c-49c2-bf0e-0f8ae180a81b	{1,2,3,4,5,6,7,8}	8	f	\N	\N	2027-01-02 13:28:42.185414+00
-mart.spend	approved	628c723e-32c7-443e-9293-c84ea1a3b935	{1,2,3}	3	f	\N	\N	2027-01-02 13:28:42.203537+00
-mart.sums	approved	ec40ad4d-a25c-4e2d-9b9e-c899e03fc0bd	{1,2}	2	f	\N	\N	2027-01-02 13:28:42.257692+00
-mart.raw	approved	51bec9a3-c035-43c2-8b4f-e24139205064	{1,2}	2	f	\N	\N	2027-01-02 13:28:42.267109+00
-mart.late	approved	16bd8eb9-b697-43fe-adb8-16a8c88431a2	{1,2}	2	f	\N	\N	2027-01-02 13:28:42.276848+00
-mart.first_orders	approved	eb85aa9c-6f1c-49c2-bf0e-0f8ae180a81b	{1,2,3,4,5,6,7,8}	2	f	\N	\N	2027-01-02 13:28:42.297604+00
+crm.customers	approved	da075bb2-ba30-4dd1-a72e-431dfc7cc2ea	{1,2,3,4,5,6,7}	7	t	\N	\N	2027-01-02 13:54:03.726801+00
+crm.orders	approved	ce9d1fa6-86e0-4ec1-b129-dd9da51b1673	{1,2,3,4,5,6,7,8}	8	f	\N	\N	2027-01-02 13:54:03.779199+00
+public.accounts	approved		{n,tenant,customer_id,email,prefs}	7	t	public.accounts_governed	((SELECT weir.granted_values('public.accounts', 'tenant')) IS NULL OR tenant::text = ANY ((SELECT weir.granted_values('public.accounts', 'tenant'))::text[])) AND (CASE WHEN (SELECT weir.policy_applies('public.accounts', 'analyst')) THEN true ELSE false END OR CASE WHEN (SELECT weir.policy_applies('public.accounts', 'etl')) THEN true ELSE false END OR CASE WHEN (SELECT weir.policy_applies('public.accounts', 'partner')) THEN (n < 6) ELSE false END OR CASE WHEN (SELECT weir.policy_applies('public.accounts', 'support')) THEN true ELSE false END)	2027-01-02 13:54:03.846703+00
+mart.latest	approved	858b8170-107e-4006-bb8e-c08d3872b3dc	{1,2,3}	3	f	\N	\N	2027-01-02 13:54:08.99248+00
+crm.profiles	approved	c190473d-f963-4ed1-b5ae-4f02d6f2d508	{1,2,3}	8	f	\N	\N	2027-01-02 13:54:03.817029+00
+mart.accounts	approved	7f645ab3-e8b3-427c-ac8e-b8fca7666ff7	{1,2}	2	f	\N	\N	2027-01-02 13:54:09.049584+00
+mart.twice	approved	9a495c46-e984-494a-a699-56c251b7b94b	{1,2,3}	3	f	\N	\N	2027-01-02 13:54:09.081004+00
+mart.on_draft	approved	35faee31-bca4-4ca0-8950-25d3a1c59377	{1,2}	2	f	\N	\N	2027-01-02 13:54:09.112038+00
+mart.visits	approved	5b18dcff-3299-453c-9b85-d78849555e04	{1,2}	2	f	\N	\N	2027-01-02 13:54:08.846522+00
+mart.orders	approved	f4bb622c-ddc3-4478-b48b-4ef99e6cf9bc	{1,2,3,4,5,6,7,8}	8	f	\N	\N	2027-01-02 13:54:08.900666+00
+mart.spend	approved	8521ae9b-8cba-4ec9-8160-73d98cf01bcc	{1,2,3}	3	f	\N	\N	2027-01-02 13:54:08.956781+00
+mart.sums	approved	9505f6b0-19cf-464e-a5ed-14a81f83351e	{1,2}	2	f	\N	\N	2027-01-02 13:54:09.13873+00
+mart.owners	approved	5b57bf9f-42d1-4eb9-a0f1-861117b567e7	{1,2}	2	f	\N	\N	2027-01-02 13:54:09.165552+00
+mart.raw	approved	6c296894-30ea-4c28-8b44-5877165b7c23	{1,2}	2	f	\N	\N	2027-01-02 13:54:09.195983+00
+mart.late	approved	356e4fb1-61ab-4bb5-ac98-ab3f5ad7da64	{1,2}	2	f	\N	\N	2027-01-02 13:54:09.22464+00
+mart.first_orders	approved	f4bb622c-ddc3-4478-b48b-4ef99e6cf9bc	{1,2,3,4,5,6,7,8}	2	f	\N	\N	2027-01-02 13:54:09.307844+00
 \.
 
 
@@ -725,67 +756,69 @@ mart.first_orders	approved	eb85aa9c-6f1c-49c2-bf0e-0f8ae180a81b	{1,2,3,4,5,6,7,8
 --
 
 COPY weir.classification (relation, class, status, confidence, evidence, explicit, mask, scopes_rows, attname, path, remote_name, identity, remote_type, queued, scanned_at) FROM stdin;
-public.accounts	user_id	approved	1	decided by postgres	t	hash	f	customer_id	{}	customer_id	customer_id		f	2027-01-02 13:28:40.041237+00
-public.accounts	email	approved	1	decided by postgres	t	partial	f	email	{}	email	email		f	2027-01-02 13:28:40.041267+00
-public.accounts	none	approved	1	decided by postgres	t	none	f	n	{}	n	n		f	2027-01-02 13:28:40.041278+00
-public.accounts	none	approved	0.8	nothing personal was found	f	none	f	prefs	{theme}	\N	\N	\N	f	2027-01-02 13:28:40.019788+00
-crm.orders	none	approved	1	decided by postgres	t	none	f	amount	{}	amount	8	decimal(9, 2)	f	2027-01-02 13:28:39.997006+00
-crm.orders	user_id	approved	1	decided by postgres	t	hash	f	card	{}	card	5	decimal(12, 0)	f	2027-01-02 13:28:39.997034+00
-crm.orders	user_id	approved	1	decided by postgres	t	hash	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:28:39.997046+00
-crm.orders	user_id	approved	1	decided by postgres	t	hash	f	device	{}	device	3	uuid	f	2027-01-02 13:28:39.997056+00
-crm.orders	email	approved	1	decided by postgres	t	partial	f	email	{}	email	7	string	f	2027-01-02 13:28:39.997067+00
-crm.orders	user_id	approved	1	decided by postgres	t	hash	f	friends	{}	friends	6	list<9: element int>	f	2027-01-02 13:28:39.997076+00
-crm.orders	handle	approved	1	decided by postgres	t	hash	f	login	{}	login	4	string	f	2027-01-02 13:28:39.997085+00
-crm.orders	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:39.997094+00
-public.accounts	tenant	approved	1	decided by postgres	t	none	t	tenant	{}	tenant	tenant		f	2027-01-02 13:28:40.041298+00
-crm.customers	user_id	approved	1	decided by postgres	t	hash	f	customer_id	{}	customer_id	3	long	f	2027-01-02 13:28:39.981361+00
-crm.customers	user_id	approved	1	decided by postgres	t	hash	f	device	{}	device	4	uuid	f	2027-01-02 13:28:39.98139+00
-crm.customers	none	denied	1	decided by postgres	t	none	f	ssn	{}	ssn	7	string	f	2027-01-02 13:28:39.981431+00
-crm.customers	email	approved	1	decided by postgres	t	partial	f	email	{}	email	6	string	f	2027-01-02 13:28:39.981403+00
-crm.customers	handle	approved	1	decided by postgres	t	hash	f	login	{}	login	5	string	f	2027-01-02 13:28:39.981412+00
-crm.customers	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:39.98142+00
-crm.customers	tenant	approved	1	decided by postgres	t	none	t	tenant	{}	tenant	2	string	f	2027-01-02 13:28:39.981438+00
-crm.profiles	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:40.013481+00
-crm.profiles	free_text	approved	0.99	in field email, the name suggests email, and 4 of 4 distinct sampled values are email addresses, among other kinds of personal data	f	redact	f	owner	{}	owner	2	struct<4: customer_id long, 5: email string, 6: plan string>	f	2027-01-02 13:28:40.013509+00
-crm.profiles	user_id	approved	1	decided by postgres	t	hash	f	owner	{customer_id}	\N	\N	\N	f	2027-01-02 13:28:40.006917+00
-crm.profiles	email	approved	1	decided by postgres	t	partial	f	owner	{email}	\N	\N	\N	f	2027-01-02 13:28:40.006926+00
-crm.profiles	none	approved	0.8	nothing personal was found	f	none	f	owner	{plan}	\N	\N	\N	f	2027-01-02 13:28:40.006809+00
-crm.profiles	phone	approved	0.99	in field phone, the name suggests phone, and 4 of 4 distinct sampled values are international phone numbers	f	redact	f	tags	{}	tags	3	map<7: key string, 8: value string>	f	2027-01-02 13:28:40.01352+00
-crm.profiles	none	approved	0.8	nothing personal was found	f	none	f	tags	{colour}	\N	\N	\N	f	2027-01-02 13:28:40.006848+00
-crm.profiles	phone	approved	1	decided by postgres	t	redact	f	tags	{phone}	\N	\N	\N	f	2027-01-02 13:28:40.006889+00
-mart.raw	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:28:42.270912+00
-mart.visits	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:42.172392+00
-public.accounts	email	approved	0.9	in field contact, 8 of 8 distinct sampled values are email addresses	f	partial	f	prefs	{}	prefs	prefs		f	2027-01-02 13:28:40.041289+00
-public.accounts	email	approved	1	decided by postgres	t	partial	f	prefs	{contact}	\N	\N	\N	f	2027-01-02 13:28:40.019953+00
-mart.visits	none	approved	1	decided by postgres	t	none	f	page	{}	page	2	string	f	2027-01-02 13:28:42.17242+00
-mart.orders	none	approved	1	decided by postgres	t	none	f	amount	{}	amount	8	decimal(9, 2)	f	2027-01-02 13:28:42.196258+00
-mart.orders	none	approved	1	decided by postgres	t	none	f	card	{}	card	5	decimal(12, 0)	f	2027-01-02 13:28:42.196286+00
-mart.orders	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:28:42.196297+00
-mart.orders	none	approved	1	decided by postgres	t	none	f	device	{}	device	3	uuid	f	2027-01-02 13:28:42.196308+00
-mart.orders	none	approved	1	decided by postgres	t	none	f	email	{}	email	7	string	f	2027-01-02 13:28:42.196318+00
-mart.orders	none	approved	1	decided by postgres	t	none	f	friends	{}	friends	6	list<9: element int>	f	2027-01-02 13:28:42.196328+00
-mart.orders	none	approved	1	decided by postgres	t	none	f	login	{}	login	4	string	f	2027-01-02 13:28:42.196337+00
-mart.orders	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:42.196345+00
-mart.twice	user_id	approved	1	decided by postgres	t	hash	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:28:42.241904+00
-mart.twice	none	approved	1	decided by postgres	t	none	f	device	{}	device	3	uuid	f	2027-01-02 13:28:42.241932+00
-mart.twice	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:42.241942+00
-mart.spend	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	1	long	f	2027-01-02 13:28:42.208478+00
-mart.spend	none	approved	1	decided by postgres	t	none	f	device	{}	device	2	uuid	f	2027-01-02 13:28:42.208506+00
-mart.spend	none	approved	1	decided by postgres	t	none	f	total	{}	total	3	decimal(38, 2)	f	2027-01-02 13:28:42.208518+00
-mart.late	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:28:42.280738+00
-mart.late	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:42.28077+00
-mart.latest	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	1	long	f	2027-01-02 13:28:42.220356+00
-mart.latest	none	approved	1	decided by postgres	t	none	f	device	{}	device	2	uuid	f	2027-01-02 13:28:42.220385+00
-mart.latest	none	approved	1	decided by postgres	t	none	f	n	{}	n	3	int	f	2027-01-02 13:28:42.220396+00
-mart.on_draft	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:28:42.251757+00
-mart.on_draft	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:42.251784+00
-mart.accounts	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	int	f	2027-01-02 13:28:42.230161+00
-mart.accounts	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:42.230188+00
-mart.first_orders	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:28:42.301461+00
-mart.first_orders	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:42.301487+00
-mart.sums	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:42.261338+00
-mart.sums	none	approved	1	decided by postgres	t	none	f	next	{}	next	2	long	f	2027-01-02 13:28:42.261366+00
-mart.raw	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:28:42.270939+00
+public.accounts	user_id	approved	1	decided by postgres	t	hash	f	customer_id	{}	customer_id	customer_id		f	2027-01-02 13:54:03.887223+00
+public.accounts	email	approved	1	decided by postgres	t	partial	f	email	{}	email	email		f	2027-01-02 13:54:03.887254+00
+public.accounts	none	approved	1	decided by postgres	t	none	f	n	{}	n	n		f	2027-01-02 13:54:03.887265+00
+public.accounts	none	approved	0.8	nothing personal was found	f	none	f	prefs	{theme}	\N	\N	\N	f	2027-01-02 13:54:03.84513+00
+crm.orders	none	approved	1	decided by postgres	t	none	f	amount	{}	amount	8	decimal(9, 2)	f	2027-01-02 13:54:03.802883+00
+crm.orders	user_id	approved	1	decided by postgres	t	hash	f	card	{}	card	5	decimal(12, 0)	f	2027-01-02 13:54:03.802913+00
+crm.orders	user_id	approved	1	decided by postgres	t	hash	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:54:03.802926+00
+crm.orders	user_id	approved	1	decided by postgres	t	hash	f	device	{}	device	3	uuid	f	2027-01-02 13:54:03.802937+00
+crm.orders	email	approved	1	decided by postgres	t	partial	f	email	{}	email	7	string	f	2027-01-02 13:54:03.802947+00
+crm.orders	user_id	approved	1	decided by postgres	t	hash	f	friends	{}	friends	6	list<9: element int>	f	2027-01-02 13:54:03.802956+00
+crm.orders	handle	approved	1	decided by postgres	t	hash	f	login	{}	login	4	string	f	2027-01-02 13:54:03.802965+00
+crm.orders	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:03.802973+00
+public.accounts	tenant	approved	1	decided by postgres	t	none	t	tenant	{}	tenant	tenant		f	2027-01-02 13:54:03.887284+00
+crm.customers	user_id	approved	1	decided by postgres	t	hash	f	customer_id	{}	customer_id	3	long	f	2027-01-02 13:54:03.756665+00
+crm.customers	user_id	approved	1	decided by postgres	t	hash	f	device	{}	device	4	uuid	f	2027-01-02 13:54:03.756698+00
+crm.customers	none	denied	1	decided by postgres	t	none	f	ssn	{}	ssn	7	string	f	2027-01-02 13:54:03.756739+00
+crm.customers	email	approved	1	decided by postgres	t	partial	f	email	{}	email	6	string	f	2027-01-02 13:54:03.756711+00
+crm.customers	handle	approved	1	decided by postgres	t	hash	f	login	{}	login	5	string	f	2027-01-02 13:54:03.756721+00
+crm.customers	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:03.756729+00
+crm.customers	tenant	approved	1	decided by postgres	t	none	t	tenant	{}	tenant	2	string	f	2027-01-02 13:54:03.756747+00
+crm.profiles	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:03.833785+00
+crm.profiles	free_text	approved	0.99	in field email, the name suggests email, and 4 of 4 distinct sampled values are email addresses, among other kinds of personal data	f	redact	f	owner	{}	owner	2	struct<4: customer_id long, 5: email string, 6: plan string>	f	2027-01-02 13:54:03.833818+00
+crm.profiles	user_id	approved	1	decided by postgres	t	hash	f	owner	{customer_id}	\N	\N	\N	f	2027-01-02 13:54:03.816774+00
+crm.profiles	email	approved	1	decided by postgres	t	partial	f	owner	{email}	\N	\N	\N	f	2027-01-02 13:54:03.816783+00
+crm.profiles	none	approved	0.8	nothing personal was found	f	none	f	owner	{plan}	\N	\N	\N	f	2027-01-02 13:54:03.816669+00
+crm.profiles	phone	approved	0.99	in field phone, the name suggests phone, and 4 of 4 distinct sampled values are international phone numbers	f	redact	f	tags	{}	tags	3	map<7: key string, 8: value string>	f	2027-01-02 13:54:03.83383+00
+crm.profiles	none	approved	0.8	nothing personal was found	f	none	f	tags	{colour}	\N	\N	\N	f	2027-01-02 13:54:03.816716+00
+crm.profiles	phone	approved	1	decided by postgres	t	redact	f	tags	{phone}	\N	\N	\N	f	2027-01-02 13:54:03.816742+00
+public.accounts	email	approved	0.9	in field contact, 8 of 8 distinct sampled values are email addresses	f	partial	f	prefs	{}	prefs	prefs		f	2027-01-02 13:54:03.887276+00
+public.accounts	email	approved	1	decided by postgres	t	partial	f	prefs	{contact}	\N	\N	\N	f	2027-01-02 13:54:03.846217+00
+mart.visits	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:08.862452+00
+mart.visits	none	approved	1	decided by postgres	t	none	f	page	{}	page	2	string	f	2027-01-02 13:54:08.862486+00
+mart.accounts	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	int	f	2027-01-02 13:54:09.062974+00
+mart.accounts	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:09.063004+00
+mart.spend	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	1	long	f	2027-01-02 13:54:08.970609+00
+mart.spend	none	approved	1	decided by postgres	t	none	f	device	{}	device	2	uuid	f	2027-01-02 13:54:08.97064+00
+mart.spend	none	approved	1	decided by postgres	t	none	f	total	{}	total	3	decimal(38, 2)	f	2027-01-02 13:54:08.970651+00
+mart.latest	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	1	long	f	2027-01-02 13:54:09.010909+00
+mart.orders	none	approved	1	decided by postgres	t	none	f	amount	{}	amount	8	decimal(9, 2)	f	2027-01-02 13:54:08.938183+00
+mart.orders	none	approved	1	decided by postgres	t	none	f	card	{}	card	5	decimal(12, 0)	f	2027-01-02 13:54:08.938213+00
+mart.orders	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:54:08.938224+00
+mart.orders	none	approved	1	decided by postgres	t	none	f	device	{}	device	3	uuid	f	2027-01-02 13:54:08.938235+00
+mart.orders	none	approved	1	decided by postgres	t	none	f	email	{}	email	7	string	f	2027-01-02 13:54:08.938245+00
+mart.orders	none	approved	1	decided by postgres	t	none	f	friends	{}	friends	6	list<9: element int>	f	2027-01-02 13:54:08.938254+00
+mart.orders	none	approved	1	decided by postgres	t	none	f	login	{}	login	4	string	f	2027-01-02 13:54:08.938263+00
+mart.orders	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:08.93827+00
+mart.latest	none	approved	1	decided by postgres	t	none	f	device	{}	device	2	uuid	f	2027-01-02 13:54:09.01094+00
+mart.latest	none	approved	1	decided by postgres	t	none	f	n	{}	n	3	int	f	2027-01-02 13:54:09.010952+00
+mart.twice	user_id	approved	1	decided by postgres	t	hash	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:54:09.093862+00
+mart.twice	none	approved	1	decided by postgres	t	none	f	device	{}	device	3	uuid	f	2027-01-02 13:54:09.093892+00
+mart.twice	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:09.093902+00
+mart.on_draft	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:54:09.12141+00
+mart.on_draft	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:09.121454+00
+mart.owners	none	approved	1	decided by postgres	t	none	f	owner	{}	owner	2	string	f	2027-01-02 13:54:09.174511+00
+mart.raw	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:54:09.203756+00
+mart.sums	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:09.14554+00
+mart.sums	none	approved	1	decided by postgres	t	none	f	next	{}	next	2	long	f	2027-01-02 13:54:09.145569+00
+mart.owners	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:09.174481+00
+mart.raw	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:09.203784+00
+mart.late	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:54:09.233003+00
+mart.late	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:09.233031+00
+mart.first_orders	none	approved	1	decided by postgres	t	none	f	customer_id	{}	customer_id	2	long	f	2027-01-02 13:54:09.317238+00
+mart.first_orders	none	approved	1	decided by postgres	t	none	f	n	{}	n	1	int	f	2027-01-02 13:54:09.317267+00
 \.
 
 
@@ -822,29 +855,29 @@ sales	partner	f
 --
 
 COPY weir.fingerprints (relation, attname, fingerprint) FROM stdin;
-crm.customers	device	1:NhyY5TcZ7AJFE5sgVb38uF65SjGUAaVet7qZve5+jzw
-crm.customers	ssn	1:CzDnaB3iCWIvkSdzMQKRgWJ9mE5uXWuCsG4rkNBZiq4
-crm.customers	login	1:DwygxBKdTddRKwfsa3qYnnYsVzqhJxFOqjrQQ/W3eYE
-crm.customers	email	1:EITxvCBtgEtVCPCBa90Bk3FWweqc+h+U58ypG/w45dA
-crm.orders	login	1:DwygxBKdTddRKwfsa3qYnnYsVzqhJxFOqjrQQ/W3eYE
-crm.orders	device	1:NhyY5TcZ7AJFE5sgVb38uF65SjGUAaVet7qZve5+jzw
-crm.orders	email	1:EITxvCBtgEtVCPCBa90Bk3FWweqc+h+U58ypG/w45dA
-public.accounts	email	1:EITxvCBtgEtVCPCBa90Bk3FWweqc+h+U58ypG/w45dA
-mart.orders	friends	1:AvqNVAvoJOIO6efVLZzat0M4l0d2szrYfTmZeKcHuV/F2gzq
-mart.orders	device	1:FnyyxUGst+tDRiiZTAyd5ZC/yPXS7ueX5Fdwpuil58Q
-mart.orders	customer_id	1:JTDzXi2c2rdjedZ1b9R3V3bu+Q+vh04r6Y7o0PzpUZk
-mart.orders	login	1:JdrWxCjqhLAqXgCrLHy1ijJvvd5RNbG8ex2vw7UKwZo
-mart.spend	device	1:FnyyxUGst+tDRiiZTAyd5ZC/yPXS7ueX5Fdwpuil58Q
-mart.spend	customer_id	1:JTDzXi2c2rdjedZ1b9R3V3bu+Q+vh04r6Y7o0PzpUZk
-mart.latest	device	1:FnyyxUGst+tDRiiZTAyd5ZC/yPXS7ueX5Fdwpuil58Q
-mart.latest	customer_id	1:JTDzXi2c2rdjedZ1b9R3V3bu+Q+vh04r6Y7o0PzpUZk
-mart.accounts	customer_id	1:JTDzXi2c2rdjedZ1b9R3V3bu+Q+vh04r6Y7o0PzpUZk
-mart.twice	device	1:FnyyxUGst+tDRiiZTAyd5ZC/yPXS7ueX5Fdwpuil58Q
-mart.twice	customer_id	1:JTDzXi2c2rdjedZ1b9R3V3bu+Q+vh04r6Y7o0PzpUZk
-mart.on_draft	customer_id	1:JTDzXi2c2rdjedZ1b9R3V3bu+Q+vh04r6Y7o0PzpUZk
-mart.sums	next	1:GhA7njxZXeJSXOzbaH4BIdfT60roUw0Z7atc/fLpnD4
-mart.late	customer_id	1:JTDzXi2c2rdjedZ1b9R3V3bu+Q+vh04r6Y7o0PzpUZk
-mart.first_orders	customer_id	1:JTDzXi2c2rdjedZ1b9R3V3bu+Q+vh04r6Y7o0PzpUZk
+crm.customers	device	1:ElUhJFR+zvFqsphecBHQIoMKYQmf2sF8ukwkUsSSqjo
+crm.customers	ssn	1:QPBeEEnsfGBMtwUyTwMrQJH0+p+pOM5RzjdCifnUvPc
+crm.customers	login	1:DseZcEdXbh9k+EsbciaSaYuZdRWQ6dpopor/J+irTIE
+crm.customers	email	1:W7t1loKI9/OFiEBWjk627rdX7Qa/c8Eo0susweLc+DI
+crm.orders	login	1:DseZcEdXbh9k+EsbciaSaYuZdRWQ6dpopor/J+irTIE
+crm.orders	device	1:ElUhJFR+zvFqsphecBHQIoMKYQmf2sF8ukwkUsSSqjo
+crm.orders	email	1:W7t1loKI9/OFiEBWjk627rdX7Qa/c8Eo0susweLc+DI
+public.accounts	email	1:W7t1loKI9/OFiEBWjk627rdX7Qa/c8Eo0susweLc+DI
+mart.orders	friends	1:G0hr8h36MgY2cx5IR6z10l+z66Vku/3ooy55tqeYnqvf7Ul7
+mart.orders	device	1:E+Ke80yx2oNUbO9saxPmepBbk7+VFwPLp1Xhd90h+tE
+mart.orders	customer_id	1:LTAhUV+z66V3tndrgCrcRpWSH5qmdri24f/jj+d12fI
+mart.orders	login	1:OJhzXUsQoVht1306hNnLxZGHtsGbwEx6wy11+d5Erw0
+mart.spend	device	1:E+Ke80yx2oNUbO9saxPmepBbk7+VFwPLp1Xhd90h+tE
+mart.spend	customer_id	1:LTAhUV+z66V3tndrgCrcRpWSH5qmdri24f/jj+d12fI
+mart.latest	device	1:E+Ke80yx2oNUbO9saxPmepBbk7+VFwPLp1Xhd90h+tE
+mart.latest	customer_id	1:LTAhUV+z66V3tndrgCrcRpWSH5qmdri24f/jj+d12fI
+mart.accounts	customer_id	1:LTAhUV+z66V3tndrgCrcRpWSH5qmdri24f/jj+d12fI
+mart.twice	device	1:E+Ke80yx2oNUbO9saxPmepBbk7+VFwPLp1Xhd90h+tE
+mart.twice	customer_id	1:LTAhUV+z66V3tndrgCrcRpWSH5qmdri24f/jj+d12fI
+mart.on_draft	customer_id	1:LTAhUV+z66V3tndrgCrcRpWSH5qmdri24f/jj+d12fI
+mart.sums	next	1:ACWYsy8Z3eE+5TJqjnbnR7SbmhLDr/eu5EL0UeY6ufs
+mart.late	customer_id	1:LTAhUV+z66V3tndrgCrcRpWSH5qmdri24f/jj+d12fI
+mart.first_orders	customer_id	1:LTAhUV+z66V3tndrgCrcRpWSH5qmdri24f/jj+d12fI
 \.
 
 
@@ -862,7 +895,7 @@ ARR	Yearly revenue	{}	'arr'	'arr'
 --
 
 COPY weir.hash_key (version, key) FROM stdin;
-1	\\x7da6a2e5b5ca3969b5773737d3472d5702763b38a93d8d743b9ee75b7c99be4ae44ffc75de88474cdbe3b8736554fce9
+1	\\x9f8989c3235b91b4fb3a7d82d02de05488541ea90b2a6b9e978eae91737fde1c78bcb03f1f9b7183e64019d40523f5a9
 \.
 
 
@@ -871,202 +904,211 @@ COPY weir.hash_key (version, key) FROM stdin;
 --
 
 COPY weir.history (at, role, action, relation, column_name, detail) FROM stdin;
-2027-01-02 13:28:39.208748+00	postgres	manage	crm.customers	\N	2fb5c270-510c-4755-87b6-7cde6f95973d
-2027-01-02 13:28:39.219181+00	postgres	manage	crm.orders	\N	554c040b-77bd-45f3-82d5-1fa3aa3240f3
-2027-01-02 13:28:39.22884+00	postgres	define class	\N	\N	email has mask partial
-2027-01-02 13:28:39.230667+00	postgres	define class	\N	\N	handle has mask hash
-2027-01-02 13:28:39.724337+00	postgres	scan	crm.customers	\N	new proposals: 7
-2027-01-02 13:28:39.728372+00	postgres	review column	crm.customers	n	class none, pending (was none, pending)
-2027-01-02 13:28:39.732002+00	postgres	review column	crm.customers	tenant	class tenant, pending (was none, pending)
-2027-01-02 13:28:39.734721+00	postgres	review column	crm.customers	customer_id	class user_id, pending (was user_id, pending)
-2027-01-02 13:28:39.736921+00	postgres	review column	crm.customers	device	class user_id, pending (was none, pending)
-2027-01-02 13:28:39.739097+00	postgres	review column	crm.customers	login	class handle, pending (was user_id, pending)
-2027-01-02 13:28:39.741206+00	postgres	review column	crm.customers	email	class email, pending (was email, pending)
-2027-01-02 13:28:39.743183+00	postgres	review column	crm.customers	ssn	class none, pending (was national_id, pending)
-2027-01-02 13:28:39.747854+00	postgres	review column	crm.customers	customer_id	class user_id, approved (was user_id, pending)
-2027-01-02 13:28:39.74795+00	postgres	review column	crm.customers	device	class user_id, approved (was user_id, pending)
-2027-01-02 13:28:39.748009+00	postgres	review column	crm.customers	email	class email, approved (was email, pending)
-2027-01-02 13:28:39.748062+00	postgres	review column	crm.customers	login	class handle, approved (was handle, pending)
-2027-01-02 13:28:39.748115+00	postgres	review column	crm.customers	n	class none, approved (was none, pending)
-2027-01-02 13:28:39.748165+00	postgres	review column	crm.customers	ssn	class none, approved (was none, pending)
-2027-01-02 13:28:39.748215+00	postgres	review column	crm.customers	tenant	class tenant, approved (was tenant, pending)
-2027-01-02 13:28:39.749096+00	postgres	approved	crm.customers	\N	\N
-2027-01-02 13:28:39.759687+00	postgres	scan	crm.orders	\N	new proposals: 8
-2027-01-02 13:28:39.760957+00	postgres	review column	crm.orders	n	class none, pending (was none, pending)
-2027-01-02 13:28:39.762189+00	postgres	review column	crm.orders	customer_id	class user_id, pending (was user_id, pending)
-2027-01-02 13:28:39.763512+00	postgres	review column	crm.orders	device	class user_id, pending (was none, pending)
-2027-01-02 13:28:39.764673+00	postgres	review column	crm.orders	login	class handle, pending (was user_id, pending)
-2027-01-02 13:28:39.765816+00	postgres	review column	crm.orders	card	class user_id, pending (was none, pending)
-2027-01-02 13:28:39.767002+00	postgres	review column	crm.orders	friends	class user_id, pending (was none, pending)
-2027-01-02 13:28:39.768135+00	postgres	review column	crm.orders	email	class email, pending (was email, pending)
-2027-01-02 13:28:39.769331+00	postgres	review column	crm.orders	amount	class none, pending (was none, pending)
-2027-01-02 13:28:39.773787+00	postgres	review column	crm.orders	amount	class none, approved (was none, pending)
-2027-01-02 13:28:39.773885+00	postgres	review column	crm.orders	card	class user_id, approved (was user_id, pending)
-2027-01-02 13:28:39.773947+00	postgres	review column	crm.orders	customer_id	class user_id, approved (was user_id, pending)
-2027-01-02 13:28:39.774+00	postgres	review column	crm.orders	device	class user_id, approved (was user_id, pending)
-2027-01-02 13:28:39.77408+00	postgres	review column	crm.orders	email	class email, approved (was email, pending)
-2027-01-02 13:28:39.774137+00	postgres	review column	crm.orders	friends	class user_id, approved (was user_id, pending)
-2027-01-02 13:28:39.774187+00	postgres	review column	crm.orders	login	class handle, approved (was handle, pending)
-2027-01-02 13:28:39.774244+00	postgres	review column	crm.orders	n	class none, approved (was none, pending)
-2027-01-02 13:28:39.774742+00	postgres	approved	crm.orders	\N	\N
-2027-01-02 13:28:39.776985+00	postgres	grant rows	\N	\N	tenant, all to postgres
-2027-01-02 13:28:39.931909+00	postgres	scan	public.accounts	\N	new proposals: 7
-2027-01-02 13:28:39.939129+00	postgres	govern	public.accounts	\N	view public.accounts_governed; raw readers postgres
-2027-01-02 13:28:40.007195+00	postgres	scan	crm.profiles	\N	new proposals: 8
-2027-01-02 13:28:40.00853+00	postgres	review column	crm.profiles	n	class none, pending (was user_id, pending)
-2027-01-02 13:28:40.009678+00	postgres	review column	crm.profiles	owner.customer_id	class user_id, pending (was user_id, pending)
-2027-01-02 13:28:40.010817+00	postgres	review column	crm.profiles	owner.email	class email, pending (was email, pending)
-2027-01-02 13:28:40.011953+00	postgres	review column	crm.profiles	tags.phone	class phone, pending (was phone, pending)
-2027-01-02 13:28:40.014542+00	postgres	review column	crm.profiles	n	class none, approved (was none, pending)
-2027-01-02 13:28:40.014622+00	postgres	review column	crm.profiles	owner	class free_text, approved (was free_text, pending)
-2027-01-02 13:28:40.014681+00	postgres	review column	crm.profiles	owner.customer_id	class user_id, approved (was user_id, pending)
-2027-01-02 13:28:40.014735+00	postgres	review column	crm.profiles	owner.email	class email, approved (was email, pending)
-2027-01-02 13:28:40.014788+00	postgres	review column	crm.profiles	owner.plan	class none, approved (was none, pending)
-2027-01-02 13:28:40.01484+00	postgres	review column	crm.profiles	tags	class phone, approved (was phone, pending)
-2027-01-02 13:28:40.014907+00	postgres	review column	crm.profiles	tags.colour	class none, approved (was none, pending)
-2027-01-02 13:28:40.014961+00	postgres	review column	crm.profiles	tags.phone	class phone, approved (was phone, pending)
-2027-01-02 13:28:40.015372+00	postgres	approved	crm.profiles	\N	\N
-2027-01-02 13:28:40.021448+00	postgres	review column	public.accounts	n	class none, pending (was none, pending)
-2027-01-02 13:28:40.025628+00	postgres	review column	public.accounts	tenant	class tenant, pending (was none, pending)
-2027-01-02 13:28:40.031034+00	postgres	review column	public.accounts	customer_id	class user_id, pending (was user_id, pending)
-2027-01-02 13:28:40.03429+00	postgres	review column	public.accounts	email	class email, pending (was email, pending)
-2027-01-02 13:28:40.037438+00	postgres	review column	public.accounts	prefs.contact	class email, pending (was email, pending)
-2027-01-02 13:28:40.042285+00	postgres	review column	public.accounts	customer_id	class user_id, approved (was user_id, pending)
-2027-01-02 13:28:40.042366+00	postgres	review column	public.accounts	email	class email, approved (was email, pending)
-2027-01-02 13:28:40.042425+00	postgres	review column	public.accounts	n	class none, approved (was none, pending)
-2027-01-02 13:28:40.042479+00	postgres	review column	public.accounts	prefs	class email, approved (was email, pending)
-2027-01-02 13:28:40.04253+00	postgres	review column	public.accounts	prefs.contact	class email, approved (was email, pending)
-2027-01-02 13:28:40.042591+00	postgres	review column	public.accounts	prefs.theme	class none, approved (was none, pending)
-2027-01-02 13:28:40.042645+00	postgres	review column	public.accounts	tenant	class tenant, approved (was tenant, pending)
-2027-01-02 13:28:40.04304+00	postgres	approved	public.accounts	\N	\N
-2027-01-02 13:28:42.168347+00	postgres	scan	mart.visits	\N	new proposals: 2
-2027-01-02 13:28:40.065918+00	steward	review column	crm.customers	ssn	class none, denied (was none, approved)
-2027-01-02 13:28:40.06985+00	steward	grant rows	\N	\N	tenant 'acme' to analyst
-2027-01-02 13:28:40.070378+00	steward	grant rows	\N	\N	tenant 'bolt' to partner
-2027-01-02 13:28:40.070833+00	steward	grant rows	\N	\N	tenant, all to support
-2027-01-02 13:28:40.071292+00	steward	grant rows	\N	\N	tenant, all to etl
-2027-01-02 13:28:40.073758+00	steward	create row policy	crm.customers	\N	analyst for analyst using true
-2027-01-02 13:28:40.079259+00	steward	create row policy	crm.customers	\N	partner for partner using (n < 6)
-2027-01-02 13:28:40.080659+00	steward	create row policy	crm.customers	\N	support for support using true
-2027-01-02 13:28:40.082112+00	steward	create row policy	crm.customers	\N	etl for etl using true
-2027-01-02 13:28:40.083246+00	steward	create row policy	public.accounts	\N	analyst for analyst using true
-2027-01-02 13:28:40.096024+00	steward	create row policy	public.accounts	\N	partner for partner using (n < 6)
-2027-01-02 13:28:40.100029+00	steward	create row policy	public.accounts	\N	support for support using true
-2027-01-02 13:28:40.104064+00	steward	create row policy	public.accounts	\N	etl for etl using true
-2027-01-02 13:28:40.108309+00	steward	grant pii	\N	\N	email to support, automatic: answers mail
-2027-01-02 13:28:40.108637+00	steward	grant pii	\N	\N	user_id to support until 2077-01-02 13:28:40.108383+00: looks people up
-2027-01-02 13:28:40.108897+00	steward	grant pii	\N	\N	user_id to billing, automatic: sends invoices
-2027-01-02 13:28:40.109739+00	steward	create recogniser	\N	\N	logins proposes handle for columns '^login$' and values NULL
-2027-01-02 13:28:40.110929+00	steward	define term	\N	\N	ARR
-2027-01-02 13:28:40.113678+00	steward	annotate	crm.orders	\N	\N
-2027-01-02 13:28:40.185052+00	etl	manage	mart.visits	\N	d008e856-da48-4f53-b700-1727912839d7
-2027-01-02 13:28:40.192421+00	etl	define model	mart.visits	\N	\N
-2027-01-02 13:28:40.266374+00	etl	manage	mart.orders	\N	eb85aa9c-6f1c-49c2-bf0e-0f8ae180a81b
-2027-01-02 13:28:40.276105+00	etl	define model	mart.orders	\N	\N
-2027-01-02 13:28:40.347496+00	etl	manage	mart.spend	\N	628c723e-32c7-443e-9293-c84ea1a3b935
-2027-01-02 13:28:40.35525+00	etl	define model	mart.spend	\N	\N
-2027-01-02 13:28:40.430868+00	etl	manage	mart.latest	\N	6e1ee1f5-f1b4-4e1c-9903-72abc9ae3266
-2027-01-02 13:28:40.43826+00	etl	define model	mart.latest	\N	\N
-2027-01-02 13:28:40.514671+00	etl	manage	mart.accounts	\N	4805dac3-af94-401e-9f76-2f56104f3e70
-2027-01-02 13:28:40.522675+00	etl	define model	mart.accounts	\N	\N
-2027-01-02 13:28:40.593939+00	etl	manage	mart.twice	\N	2c6b80f1-8a4c-4678-81f3-ce00c9bb2c67
-2027-01-02 13:28:40.603772+00	etl	define model	mart.twice	\N	\N
-2027-01-02 13:28:40.676331+00	etl	manage	mart.draft	\N	00d99be0-621e-450c-b5d0-83f0b98d868b
-2027-01-02 13:28:40.683833+00	etl	define model	mart.draft	\N	\N
-2027-01-02 13:28:40.755561+00	etl	manage	mart.on_draft	\N	d9ae3131-2ff8-47bd-8389-cbb709b53b0c
-2027-01-02 13:28:40.763006+00	etl	define model	mart.on_draft	\N	\N
-2027-01-02 13:28:40.835047+00	etl	manage	mart.sums	\N	ec40ad4d-a25c-4e2d-9b9e-c899e03fc0bd
-2027-01-02 13:28:40.842433+00	etl	define model	mart.sums	\N	\N
-2027-01-02 13:28:40.919145+00	billing	manage	mart.raw	\N	51bec9a3-c035-43c2-8b4f-e24139205064
-2027-01-02 13:28:40.929997+00	billing	inherit class	mart.raw	customer_id	class user_id, inherited from crm.orders.customer_id
-2027-01-02 13:28:40.93034+00	billing	define model	mart.raw	\N	\N
-2027-01-02 13:28:41.007477+00	late	manage	mart.late	\N	16bd8eb9-b697-43fe-adb8-16a8c88431a2
-2027-01-02 13:28:41.01918+00	late	define model	mart.late	\N	\N
-2027-01-02 13:28:42.169507+00	postgres	review column	mart.visits	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.170781+00	postgres	review column	mart.visits	page	class none, pending (was none, pending)
-2027-01-02 13:28:42.173197+00	postgres	review column	mart.visits	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.173274+00	postgres	review column	mart.visits	page	class none, approved (was none, pending)
-2027-01-02 13:28:42.173605+00	postgres	approved	mart.visits	\N	\N
-2027-01-02 13:28:42.185443+00	postgres	scan	mart.orders	\N	new proposals: 8
-2027-01-02 13:28:42.186541+00	postgres	review column	mart.orders	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.187778+00	postgres	review column	mart.orders	customer_id	class none, pending (was user_id, pending)
-2027-01-02 13:28:42.188901+00	postgres	review column	mart.orders	device	class none, pending (was none, pending)
-2027-01-02 13:28:42.190012+00	postgres	review column	mart.orders	login	class none, pending (was handle, pending)
-2027-01-02 13:28:42.191159+00	postgres	review column	mart.orders	card	class none, pending (was none, pending)
-2027-01-02 13:28:42.192356+00	postgres	review column	mart.orders	friends	class none, pending (was none, pending)
-2027-01-02 13:28:42.193463+00	postgres	review column	mart.orders	email	class none, pending (was email, pending)
-2027-01-02 13:28:42.194584+00	postgres	review column	mart.orders	amount	class none, pending (was none, pending)
-2027-01-02 13:28:42.197397+00	postgres	review column	mart.orders	amount	class none, approved (was none, pending)
-2027-01-02 13:28:42.197474+00	postgres	review column	mart.orders	card	class none, approved (was none, pending)
-2027-01-02 13:28:42.197531+00	postgres	review column	mart.orders	customer_id	class none, approved (was none, pending)
-2027-01-02 13:28:42.197583+00	postgres	review column	mart.orders	device	class none, approved (was none, pending)
-2027-01-02 13:28:42.197634+00	postgres	review column	mart.orders	email	class none, approved (was none, pending)
-2027-01-02 13:28:42.197684+00	postgres	review column	mart.orders	friends	class none, approved (was none, pending)
-2027-01-02 13:28:42.197734+00	postgres	review column	mart.orders	login	class none, approved (was none, pending)
-2027-01-02 13:28:42.197784+00	postgres	review column	mart.orders	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.198123+00	postgres	approved	mart.orders	\N	\N
-2027-01-02 13:28:42.203565+00	postgres	scan	mart.spend	\N	new proposals: 3
-2027-01-02 13:28:42.20456+00	postgres	review column	mart.spend	customer_id	class none, pending (was user_id, pending)
-2027-01-02 13:28:42.205743+00	postgres	review column	mart.spend	device	class none, pending (was none, pending)
-2027-01-02 13:28:42.206927+00	postgres	review column	mart.spend	total	class none, pending (was none, pending)
-2027-01-02 13:28:42.209304+00	postgres	review column	mart.spend	customer_id	class none, approved (was none, pending)
-2027-01-02 13:28:42.209382+00	postgres	review column	mart.spend	device	class none, approved (was none, pending)
-2027-01-02 13:28:42.20944+00	postgres	review column	mart.spend	total	class none, approved (was none, pending)
-2027-01-02 13:28:42.209731+00	postgres	approved	mart.spend	\N	\N
-2027-01-02 13:28:42.215404+00	postgres	scan	mart.latest	\N	new proposals: 3
-2027-01-02 13:28:42.216467+00	postgres	review column	mart.latest	customer_id	class none, pending (was user_id, pending)
-2027-01-02 13:28:42.217715+00	postgres	review column	mart.latest	device	class none, pending (was none, pending)
-2027-01-02 13:28:42.218837+00	postgres	review column	mart.latest	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.221182+00	postgres	review column	mart.latest	customer_id	class none, approved (was none, pending)
-2027-01-02 13:28:42.221259+00	postgres	review column	mart.latest	device	class none, approved (was none, pending)
-2027-01-02 13:28:42.221327+00	postgres	review column	mart.latest	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.221616+00	postgres	approved	mart.latest	\N	\N
-2027-01-02 13:28:42.226451+00	postgres	scan	mart.accounts	\N	new proposals: 2
-2027-01-02 13:28:42.227499+00	postgres	review column	mart.accounts	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.228705+00	postgres	review column	mart.accounts	customer_id	class none, pending (was user_id, pending)
-2027-01-02 13:28:42.230956+00	postgres	review column	mart.accounts	customer_id	class none, approved (was none, pending)
-2027-01-02 13:28:42.231037+00	postgres	review column	mart.accounts	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.231331+00	postgres	approved	mart.accounts	\N	\N
-2027-01-02 13:28:42.237014+00	postgres	scan	mart.twice	\N	new proposals: 3
-2027-01-02 13:28:42.238188+00	postgres	review column	mart.twice	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.239311+00	postgres	review column	mart.twice	customer_id	class user_id, pending (was user_id, pending)
-2027-01-02 13:28:42.240416+00	postgres	review column	mart.twice	device	class none, pending (was none, pending)
-2027-01-02 13:28:42.242751+00	postgres	review column	mart.twice	customer_id	class user_id, approved (was user_id, pending)
-2027-01-02 13:28:42.242832+00	postgres	review column	mart.twice	device	class none, approved (was none, pending)
-2027-01-02 13:28:42.242909+00	postgres	review column	mart.twice	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.2432+00	postgres	approved	mart.twice	\N	\N
-2027-01-02 13:28:42.248137+00	postgres	scan	mart.on_draft	\N	new proposals: 2
-2027-01-02 13:28:42.249121+00	postgres	review column	mart.on_draft	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.250266+00	postgres	review column	mart.on_draft	customer_id	class none, pending (was user_id, pending)
-2027-01-02 13:28:42.252588+00	postgres	review column	mart.on_draft	customer_id	class none, approved (was none, pending)
-2027-01-02 13:28:42.252666+00	postgres	review column	mart.on_draft	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.252972+00	postgres	approved	mart.on_draft	\N	\N
-2027-01-02 13:28:42.257719+00	postgres	scan	mart.sums	\N	new proposals: 2
-2027-01-02 13:28:42.258803+00	postgres	review column	mart.sums	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.259933+00	postgres	review column	mart.sums	next	class none, pending (was none, pending)
-2027-01-02 13:28:42.262192+00	postgres	review column	mart.sums	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.262272+00	postgres	review column	mart.sums	next	class none, approved (was none, pending)
-2027-01-02 13:28:42.262561+00	postgres	approved	mart.sums	\N	\N
-2027-01-02 13:28:42.267136+00	postgres	scan	mart.raw	\N	new proposals: 1
-2027-01-02 13:28:42.268214+00	postgres	review column	mart.raw	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.269398+00	postgres	review column	mart.raw	customer_id	class none, pending (was user_id, pending)
-2027-01-02 13:28:42.27169+00	postgres	review column	mart.raw	customer_id	class none, approved (was none, pending)
-2027-01-02 13:28:42.27177+00	postgres	review column	mart.raw	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.272122+00	postgres	approved	mart.raw	\N	\N
-2027-01-02 13:28:42.27689+00	postgres	scan	mart.late	\N	new proposals: 2
-2027-01-02 13:28:42.277923+00	postgres	review column	mart.late	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.279228+00	postgres	review column	mart.late	customer_id	class none, pending (was user_id, pending)
-2027-01-02 13:28:42.281583+00	postgres	review column	mart.late	customer_id	class none, approved (was none, pending)
-2027-01-02 13:28:42.28166+00	postgres	review column	mart.late	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.281972+00	postgres	approved	mart.late	\N	\N
-2027-01-02 13:28:42.297636+00	postgres	scan	mart.first_orders	\N	new proposals: 2
-2027-01-02 13:28:42.298846+00	postgres	review column	mart.first_orders	n	class none, pending (was none, pending)
-2027-01-02 13:28:42.300014+00	postgres	review column	mart.first_orders	customer_id	class none, pending (was user_id, pending)
-2027-01-02 13:28:42.302323+00	postgres	review column	mart.first_orders	customer_id	class none, approved (was none, pending)
-2027-01-02 13:28:42.302405+00	postgres	review column	mart.first_orders	n	class none, approved (was none, pending)
-2027-01-02 13:28:42.302699+00	postgres	approved	mart.first_orders	\N	\N
-2027-01-02 13:28:43.491534+00	postgres	revoke pii	\N	\N	user_id from billing
-2027-01-02 13:28:43.492433+00	postgres	grant pii	\N	\N	user_id to late, automatic: came later
+2027-01-02 13:54:02.247362+00	postgres	manage	crm.customers	\N	da075bb2-ba30-4dd1-a72e-431dfc7cc2ea
+2027-01-02 13:54:02.276154+00	postgres	manage	crm.orders	\N	ce9d1fa6-86e0-4ec1-b129-dd9da51b1673
+2027-01-02 13:54:02.293826+00	postgres	define class	\N	\N	email has mask partial
+2027-01-02 13:54:02.295855+00	postgres	define class	\N	\N	handle has mask hash
+2027-01-02 13:54:03.224523+00	postgres	scan	crm.customers	\N	new proposals: 7
+2027-01-02 13:54:03.240422+00	postgres	review column	crm.customers	n	class none, pending (was none, pending)
+2027-01-02 13:54:03.244827+00	postgres	review column	crm.customers	tenant	class tenant, pending (was none, pending)
+2027-01-02 13:54:03.251832+00	postgres	review column	crm.customers	customer_id	class user_id, pending (was user_id, pending)
+2027-01-02 13:54:03.256618+00	postgres	review column	crm.customers	device	class user_id, pending (was none, pending)
+2027-01-02 13:54:03.263668+00	postgres	review column	crm.customers	login	class handle, pending (was user_id, pending)
+2027-01-02 13:54:03.271342+00	postgres	review column	crm.customers	email	class email, pending (was email, pending)
+2027-01-02 13:54:03.274874+00	postgres	review column	crm.customers	ssn	class none, pending (was national_id, pending)
+2027-01-02 13:54:03.284731+00	postgres	review column	crm.customers	customer_id	class user_id, approved (was user_id, pending)
+2027-01-02 13:54:03.284843+00	postgres	review column	crm.customers	device	class user_id, approved (was user_id, pending)
+2027-01-02 13:54:03.284902+00	postgres	review column	crm.customers	email	class email, approved (was email, pending)
+2027-01-02 13:54:03.284956+00	postgres	review column	crm.customers	login	class handle, approved (was handle, pending)
+2027-01-02 13:54:03.285008+00	postgres	review column	crm.customers	n	class none, approved (was none, pending)
+2027-01-02 13:54:03.285058+00	postgres	review column	crm.customers	ssn	class none, approved (was none, pending)
+2027-01-02 13:54:03.285107+00	postgres	review column	crm.customers	tenant	class tenant, approved (was tenant, pending)
+2027-01-02 13:54:03.29017+00	postgres	approved	crm.customers	\N	\N
+2027-01-02 13:54:03.307197+00	postgres	scan	crm.orders	\N	new proposals: 8
+2027-01-02 13:54:03.310917+00	postgres	review column	crm.orders	n	class none, pending (was none, pending)
+2027-01-02 13:54:03.314057+00	postgres	review column	crm.orders	customer_id	class user_id, pending (was user_id, pending)
+2027-01-02 13:54:03.317041+00	postgres	review column	crm.orders	device	class user_id, pending (was none, pending)
+2027-01-02 13:54:03.321827+00	postgres	review column	crm.orders	login	class handle, pending (was user_id, pending)
+2027-01-02 13:54:03.323116+00	postgres	review column	crm.orders	card	class user_id, pending (was none, pending)
+2027-01-02 13:54:03.324311+00	postgres	review column	crm.orders	friends	class user_id, pending (was none, pending)
+2027-01-02 13:54:03.330521+00	postgres	review column	crm.orders	email	class email, pending (was email, pending)
+2027-01-02 13:54:03.332017+00	postgres	review column	crm.orders	amount	class none, pending (was none, pending)
+2027-01-02 13:54:03.34152+00	postgres	review column	crm.orders	amount	class none, approved (was none, pending)
+2027-01-02 13:54:03.341603+00	postgres	review column	crm.orders	card	class user_id, approved (was user_id, pending)
+2027-01-02 13:54:03.341662+00	postgres	review column	crm.orders	customer_id	class user_id, approved (was user_id, pending)
+2027-01-02 13:54:03.341717+00	postgres	review column	crm.orders	device	class user_id, approved (was user_id, pending)
+2027-01-02 13:54:03.341767+00	postgres	review column	crm.orders	email	class email, approved (was email, pending)
+2027-01-02 13:54:03.341818+00	postgres	review column	crm.orders	friends	class user_id, approved (was user_id, pending)
+2027-01-02 13:54:03.341866+00	postgres	review column	crm.orders	login	class handle, approved (was handle, pending)
+2027-01-02 13:54:03.341924+00	postgres	review column	crm.orders	n	class none, approved (was none, pending)
+2027-01-02 13:54:03.342484+00	postgres	approved	crm.orders	\N	\N
+2027-01-02 13:54:03.348091+00	postgres	grant rows	\N	\N	tenant, all to postgres
+2027-01-02 13:54:03.578499+00	postgres	scan	public.accounts	\N	new proposals: 7
+2027-01-02 13:54:03.592232+00	postgres	govern	public.accounts	\N	view public.accounts_governed; raw readers postgres
+2027-01-02 13:54:03.817088+00	postgres	scan	crm.profiles	\N	new proposals: 8
+2027-01-02 13:54:03.823073+00	postgres	review column	crm.profiles	n	class none, pending (was user_id, pending)
+2027-01-02 13:54:03.824585+00	postgres	review column	crm.profiles	owner.customer_id	class user_id, pending (was user_id, pending)
+2027-01-02 13:54:03.825945+00	postgres	review column	crm.profiles	owner.email	class email, pending (was email, pending)
+2027-01-02 13:54:03.827265+00	postgres	review column	crm.profiles	tags.phone	class phone, pending (was phone, pending)
+2027-01-02 13:54:03.834937+00	postgres	review column	crm.profiles	n	class none, approved (was none, pending)
+2027-01-02 13:54:03.835042+00	postgres	review column	crm.profiles	owner	class free_text, approved (was free_text, pending)
+2027-01-02 13:54:03.83811+00	postgres	review column	crm.profiles	owner.customer_id	class user_id, approved (was user_id, pending)
+2027-01-02 13:54:03.838191+00	postgres	review column	crm.profiles	owner.email	class email, approved (was email, pending)
+2027-01-02 13:54:03.838248+00	postgres	review column	crm.profiles	owner.plan	class none, approved (was none, pending)
+2027-01-02 13:54:03.8383+00	postgres	review column	crm.profiles	tags	class phone, approved (was phone, pending)
+2027-01-02 13:54:03.83835+00	postgres	review column	crm.profiles	tags.colour	class none, approved (was none, pending)
+2027-01-02 13:54:03.838402+00	postgres	review column	crm.profiles	tags.phone	class phone, approved (was phone, pending)
+2027-01-02 13:54:03.838946+00	postgres	approved	crm.profiles	\N	\N
+2027-01-02 13:54:03.849361+00	postgres	review column	public.accounts	n	class none, pending (was none, pending)
+2027-01-02 13:54:03.858567+00	postgres	review column	public.accounts	tenant	class tenant, pending (was none, pending)
+2027-01-02 13:54:03.868495+00	postgres	review column	public.accounts	customer_id	class user_id, pending (was user_id, pending)
+2027-01-02 13:54:03.875926+00	postgres	review column	public.accounts	email	class email, pending (was email, pending)
+2027-01-02 13:54:03.879422+00	postgres	review column	public.accounts	prefs.contact	class email, pending (was email, pending)
+2027-01-02 13:54:03.88836+00	postgres	review column	public.accounts	customer_id	class user_id, approved (was user_id, pending)
+2027-01-02 13:54:03.888474+00	postgres	review column	public.accounts	email	class email, approved (was email, pending)
+2027-01-02 13:54:03.888538+00	postgres	review column	public.accounts	n	class none, approved (was none, pending)
+2027-01-02 13:54:03.888592+00	postgres	review column	public.accounts	prefs	class email, approved (was email, pending)
+2027-01-02 13:54:03.888643+00	postgres	review column	public.accounts	prefs.contact	class email, approved (was email, pending)
+2027-01-02 13:54:03.888706+00	postgres	review column	public.accounts	prefs.theme	class none, approved (was none, pending)
+2027-01-02 13:54:03.888759+00	postgres	review column	public.accounts	tenant	class tenant, approved (was tenant, pending)
+2027-01-02 13:54:03.889197+00	postgres	approved	public.accounts	\N	\N
+2027-01-02 13:54:08.84658+00	postgres	scan	mart.visits	\N	new proposals: 2
+2027-01-02 13:54:03.940589+00	steward	review column	crm.customers	ssn	class none, denied (was none, approved)
+2027-01-02 13:54:03.954655+00	steward	grant rows	\N	\N	tenant 'acme' to analyst
+2027-01-02 13:54:03.95526+00	steward	grant rows	\N	\N	tenant 'bolt' to partner
+2027-01-02 13:54:03.95584+00	steward	grant rows	\N	\N	tenant, all to support
+2027-01-02 13:54:03.956287+00	steward	grant rows	\N	\N	tenant, all to etl
+2027-01-02 13:54:03.960879+00	steward	create row policy	crm.customers	\N	analyst for analyst using true
+2027-01-02 13:54:03.974807+00	steward	create row policy	crm.customers	\N	partner for partner using (n < 6)
+2027-01-02 13:54:03.976589+00	steward	create row policy	crm.customers	\N	support for support using true
+2027-01-02 13:54:03.980876+00	steward	create row policy	crm.customers	\N	etl for etl using true
+2027-01-02 13:54:03.983154+00	steward	create row policy	public.accounts	\N	analyst for analyst using true
+2027-01-02 13:54:04.001228+00	steward	create row policy	public.accounts	\N	partner for partner using (n < 6)
+2027-01-02 13:54:04.005431+00	steward	create row policy	public.accounts	\N	support for support using true
+2027-01-02 13:54:04.009741+00	steward	create row policy	public.accounts	\N	etl for etl using true
+2027-01-02 13:54:04.014495+00	steward	grant pii	\N	\N	email to support, automatic: answers mail
+2027-01-02 13:54:04.014808+00	steward	grant pii	\N	\N	user_id to support until 2077-01-02 13:54:04.014573+00: looks people up
+2027-01-02 13:54:04.015057+00	steward	grant pii	\N	\N	user_id to billing, automatic: sends invoices
+2027-01-02 13:54:04.015983+00	steward	create recogniser	\N	\N	logins proposes handle for columns '^login$' and values NULL
+2027-01-02 13:54:04.017202+00	steward	define term	\N	\N	ARR
+2027-01-02 13:54:04.020217+00	steward	annotate	crm.orders	\N	\N
+2027-01-02 13:54:04.167919+00	etl	manage	mart.visits	\N	5b18dcff-3299-453c-9b85-d78849555e04
+2027-01-02 13:54:04.191584+00	etl	define model	mart.visits	\N	\N
+2027-01-02 13:54:04.346697+00	etl	manage	mart.orders	\N	f4bb622c-ddc3-4478-b48b-4ef99e6cf9bc
+2027-01-02 13:54:04.357786+00	etl	define model	mart.orders	\N	\N
+2027-01-02 13:54:04.500026+00	etl	manage	mart.spend	\N	8521ae9b-8cba-4ec9-8160-73d98cf01bcc
+2027-01-02 13:54:04.523555+00	etl	define model	mart.spend	\N	\N
+2027-01-02 13:54:04.651543+00	etl	manage	mart.latest	\N	858b8170-107e-4006-bb8e-c08d3872b3dc
+2027-01-02 13:54:04.663666+00	etl	define model	mart.latest	\N	\N
+2027-01-02 13:54:04.796596+00	etl	manage	mart.accounts	\N	7f645ab3-e8b3-427c-ac8e-b8fca7666ff7
+2027-01-02 13:54:04.809325+00	etl	define model	mart.accounts	\N	\N
+2027-01-02 13:54:04.958997+00	etl	manage	mart.twice	\N	9a495c46-e984-494a-a699-56c251b7b94b
+2027-01-02 13:54:04.97912+00	etl	define model	mart.twice	\N	\N
+2027-01-02 13:54:05.109785+00	etl	manage	mart.draft	\N	ee2dbed3-4e5e-4e0d-ab14-d712af19ef7a
+2027-01-02 13:54:05.13267+00	etl	define model	mart.draft	\N	\N
+2027-01-02 13:54:05.269202+00	etl	manage	mart.on_draft	\N	35faee31-bca4-4ca0-8950-25d3a1c59377
+2027-01-02 13:54:05.290994+00	etl	define model	mart.on_draft	\N	\N
+2027-01-02 13:54:05.430978+00	etl	manage	mart.sums	\N	9505f6b0-19cf-464e-a5ed-14a81f83351e
+2027-01-02 13:54:05.447653+00	etl	define model	mart.sums	\N	\N
+2027-01-02 13:54:05.640521+00	etl	manage	mart.owners	\N	5b57bf9f-42d1-4eb9-a0f1-861117b567e7
+2027-01-02 13:54:05.66079+00	etl	inherit class	mart.owners	owner	class free_text, inherited from crm.profiles.owner
+2027-01-02 13:54:05.661171+00	etl	define model	mart.owners	\N	\N
+2027-01-02 13:54:05.83838+00	billing	manage	mart.raw	\N	6c296894-30ea-4c28-8b44-5877165b7c23
+2027-01-02 13:54:05.857834+00	billing	inherit class	mart.raw	customer_id	class user_id, inherited from crm.orders.customer_id
+2027-01-02 13:54:05.861552+00	billing	define model	mart.raw	\N	\N
+2027-01-02 13:54:05.991419+00	late	manage	mart.late	\N	356e4fb1-61ab-4bb5-ac98-ab3f5ad7da64
+2027-01-02 13:54:06.013825+00	late	define model	mart.late	\N	\N
+2027-01-02 13:54:08.851204+00	postgres	review column	mart.visits	n	class none, pending (was none, pending)
+2027-01-02 13:54:08.854925+00	postgres	review column	mart.visits	page	class none, pending (was none, pending)
+2027-01-02 13:54:08.870084+00	postgres	review column	mart.visits	n	class none, approved (was none, pending)
+2027-01-02 13:54:08.870184+00	postgres	review column	mart.visits	page	class none, approved (was none, pending)
+2027-01-02 13:54:08.870577+00	postgres	approved	mart.visits	\N	\N
+2027-01-02 13:54:08.900703+00	postgres	scan	mart.orders	\N	new proposals: 8
+2027-01-02 13:54:08.905046+00	postgres	review column	mart.orders	n	class none, pending (was none, pending)
+2027-01-02 13:54:08.911625+00	postgres	review column	mart.orders	customer_id	class none, pending (was user_id, pending)
+2027-01-02 13:54:08.914248+00	postgres	review column	mart.orders	device	class none, pending (was none, pending)
+2027-01-02 13:54:08.919857+00	postgres	review column	mart.orders	login	class none, pending (was handle, pending)
+2027-01-02 13:54:08.921101+00	postgres	review column	mart.orders	card	class none, pending (was none, pending)
+2027-01-02 13:54:08.926989+00	postgres	review column	mart.orders	friends	class none, pending (was none, pending)
+2027-01-02 13:54:08.928312+00	postgres	review column	mart.orders	email	class none, pending (was email, pending)
+2027-01-02 13:54:08.931473+00	postgres	review column	mart.orders	amount	class none, pending (was none, pending)
+2027-01-02 13:54:08.939898+00	postgres	review column	mart.orders	amount	class none, approved (was none, pending)
+2027-01-02 13:54:08.939985+00	postgres	review column	mart.orders	card	class none, approved (was none, pending)
+2027-01-02 13:54:08.940058+00	postgres	review column	mart.orders	customer_id	class none, approved (was none, pending)
+2027-01-02 13:54:08.940116+00	postgres	review column	mart.orders	device	class none, approved (was none, pending)
+2027-01-02 13:54:08.940167+00	postgres	review column	mart.orders	email	class none, approved (was none, pending)
+2027-01-02 13:54:08.940218+00	postgres	review column	mart.orders	friends	class none, approved (was none, pending)
+2027-01-02 13:54:08.940268+00	postgres	review column	mart.orders	login	class none, approved (was none, pending)
+2027-01-02 13:54:08.940317+00	postgres	review column	mart.orders	n	class none, approved (was none, pending)
+2027-01-02 13:54:08.94066+00	postgres	approved	mart.orders	\N	\N
+2027-01-02 13:54:08.956813+00	postgres	scan	mart.spend	\N	new proposals: 3
+2027-01-02 13:54:08.958009+00	postgres	review column	mart.spend	customer_id	class none, pending (was user_id, pending)
+2027-01-02 13:54:08.961969+00	postgres	review column	mart.spend	device	class none, pending (was none, pending)
+2027-01-02 13:54:08.965189+00	postgres	review column	mart.spend	total	class none, pending (was none, pending)
+2027-01-02 13:54:08.973094+00	postgres	review column	mart.spend	customer_id	class none, approved (was none, pending)
+2027-01-02 13:54:08.973206+00	postgres	review column	mart.spend	device	class none, approved (was none, pending)
+2027-01-02 13:54:08.973268+00	postgres	review column	mart.spend	total	class none, approved (was none, pending)
+2027-01-02 13:54:08.973621+00	postgres	approved	mart.spend	\N	\N
+2027-01-02 13:54:08.992519+00	postgres	scan	mart.latest	\N	new proposals: 3
+2027-01-02 13:54:08.995191+00	postgres	review column	mart.latest	customer_id	class none, pending (was user_id, pending)
+2027-01-02 13:54:08.998874+00	postgres	review column	mart.latest	device	class none, pending (was none, pending)
+2027-01-02 13:54:09.004967+00	postgres	review column	mart.latest	n	class none, pending (was none, pending)
+2027-01-02 13:54:09.014334+00	postgres	review column	mart.latest	customer_id	class none, approved (was none, pending)
+2027-01-02 13:54:09.014541+00	postgres	review column	mart.latest	device	class none, approved (was none, pending)
+2027-01-02 13:54:09.014616+00	postgres	review column	mart.latest	n	class none, approved (was none, pending)
+2027-01-02 13:54:09.015081+00	postgres	approved	mart.latest	\N	\N
+2027-01-02 13:54:09.049622+00	postgres	scan	mart.accounts	\N	new proposals: 2
+2027-01-02 13:54:09.053128+00	postgres	review column	mart.accounts	n	class none, pending (was none, pending)
+2027-01-02 13:54:09.055787+00	postgres	review column	mart.accounts	customer_id	class none, pending (was user_id, pending)
+2027-01-02 13:54:09.063903+00	postgres	review column	mart.accounts	customer_id	class none, approved (was none, pending)
+2027-01-02 13:54:09.063995+00	postgres	review column	mart.accounts	n	class none, approved (was none, pending)
+2027-01-02 13:54:09.064485+00	postgres	approved	mart.accounts	\N	\N
+2027-01-02 13:54:09.081039+00	postgres	scan	mart.twice	\N	new proposals: 3
+2027-01-02 13:54:09.083758+00	postgres	review column	mart.twice	n	class none, pending (was none, pending)
+2027-01-02 13:54:09.086864+00	postgres	review column	mart.twice	customer_id	class user_id, pending (was user_id, pending)
+2027-01-02 13:54:09.090154+00	postgres	review column	mart.twice	device	class none, pending (was none, pending)
+2027-01-02 13:54:09.095883+00	postgres	review column	mart.twice	customer_id	class user_id, approved (was user_id, pending)
+2027-01-02 13:54:09.095983+00	postgres	review column	mart.twice	device	class none, approved (was none, pending)
+2027-01-02 13:54:09.096045+00	postgres	review column	mart.twice	n	class none, approved (was none, pending)
+2027-01-02 13:54:09.096409+00	postgres	approved	mart.twice	\N	\N
+2027-01-02 13:54:09.112072+00	postgres	scan	mart.on_draft	\N	new proposals: 2
+2027-01-02 13:54:09.114356+00	postgres	review column	mart.on_draft	n	class none, pending (was none, pending)
+2027-01-02 13:54:09.119166+00	postgres	review column	mart.on_draft	customer_id	class none, pending (was user_id, pending)
+2027-01-02 13:54:09.122358+00	postgres	review column	mart.on_draft	customer_id	class none, approved (was none, pending)
+2027-01-02 13:54:09.122459+00	postgres	review column	mart.on_draft	n	class none, approved (was none, pending)
+2027-01-02 13:54:09.122786+00	postgres	approved	mart.on_draft	\N	\N
+2027-01-02 13:54:09.138765+00	postgres	scan	mart.sums	\N	new proposals: 2
+2027-01-02 13:54:09.140106+00	postgres	review column	mart.sums	n	class none, pending (was none, pending)
+2027-01-02 13:54:09.143548+00	postgres	review column	mart.sums	next	class none, pending (was none, pending)
+2027-01-02 13:54:09.14971+00	postgres	review column	mart.sums	n	class none, approved (was none, pending)
+2027-01-02 13:54:09.1498+00	postgres	review column	mart.sums	next	class none, approved (was none, pending)
+2027-01-02 13:54:09.150205+00	postgres	approved	mart.sums	\N	\N
+2027-01-02 13:54:09.165587+00	postgres	scan	mart.owners	\N	new proposals: 1
+2027-01-02 13:54:09.166919+00	postgres	review column	mart.owners	n	class none, pending (was none, pending)
+2027-01-02 13:54:09.170873+00	postgres	review column	mart.owners	owner	class none, pending (was free_text, pending)
+2027-01-02 13:54:09.176768+00	postgres	review column	mart.owners	n	class none, approved (was none, pending)
+2027-01-02 13:54:09.176858+00	postgres	review column	mart.owners	owner	class none, approved (was none, pending)
+2027-01-02 13:54:09.177183+00	postgres	approved	mart.owners	\N	\N
+2027-01-02 13:54:09.196018+00	postgres	scan	mart.raw	\N	new proposals: 1
+2027-01-02 13:54:09.197317+00	postgres	review column	mart.raw	n	class none, pending (was none, pending)
+2027-01-02 13:54:09.199647+00	postgres	review column	mart.raw	customer_id	class none, pending (was user_id, pending)
+2027-01-02 13:54:09.212331+00	postgres	review column	mart.raw	customer_id	class none, approved (was none, pending)
+2027-01-02 13:54:09.212451+00	postgres	review column	mart.raw	n	class none, approved (was none, pending)
+2027-01-02 13:54:09.212793+00	postgres	approved	mart.raw	\N	\N
+2027-01-02 13:54:09.224675+00	postgres	scan	mart.late	\N	new proposals: 2
+2027-01-02 13:54:09.229588+00	postgres	review column	mart.late	n	class none, pending (was none, pending)
+2027-01-02 13:54:09.231087+00	postgres	review column	mart.late	customer_id	class none, pending (was user_id, pending)
+2027-01-02 13:54:09.235405+00	postgres	review column	mart.late	customer_id	class none, approved (was none, pending)
+2027-01-02 13:54:09.235508+00	postgres	review column	mart.late	n	class none, approved (was none, pending)
+2027-01-02 13:54:09.235836+00	postgres	approved	mart.late	\N	\N
+2027-01-02 13:54:09.307882+00	postgres	scan	mart.first_orders	\N	new proposals: 2
+2027-01-02 13:54:09.311158+00	postgres	review column	mart.first_orders	n	class none, pending (was none, pending)
+2027-01-02 13:54:09.314716+00	postgres	review column	mart.first_orders	customer_id	class none, pending (was user_id, pending)
+2027-01-02 13:54:09.318352+00	postgres	review column	mart.first_orders	customer_id	class none, approved (was none, pending)
+2027-01-02 13:54:09.318458+00	postgres	review column	mart.first_orders	n	class none, approved (was none, pending)
+2027-01-02 13:54:09.319562+00	postgres	approved	mart.first_orders	\N	\N
+2027-01-02 13:54:11.579858+00	postgres	revoke pii	\N	\N	user_id from billing
+2027-01-02 13:54:11.582537+00	postgres	grant pii	\N	\N	user_id to late, automatic: came later
 \.
 
 
@@ -1085,20 +1127,21 @@ lake	mart	exists	true
 --
 
 COPY weir.iceberg_tables (catalog_name, table_namespace, table_name, metadata_location, previous_metadata_location, iceberg_type) FROM stdin;
-lake	crm	profiles	file:///proc/self/cwd/warehouse/crm/profiles/metadata/00001-8fbb04d2-e2d6-4398-9134-e8128ce78c63.metadata.json	file:///proc/self/cwd/warehouse/crm/profiles/metadata/00000-dc479d3f-d5cd-48ea-b832-574a2c7a9703.metadata.json	TABLE
-lake	crm	customers	file:///proc/self/cwd/warehouse/crm/customers-2fb5c270-510c-4755-87b6-7cde6f95973d/metadata/00001-4e91d09b-1ab9-4b43-b044-e6da05a6250a.metadata.json	file:///proc/self/cwd/warehouse/crm/customers-2fb5c270-510c-4755-87b6-7cde6f95973d/metadata/00000-a48c358a-0e21-4f19-a06a-70edd517023e.metadata.json	TABLE
-lake	mart	accounts	file:///proc/self/cwd/warehouse/mart/accounts-4805dac3-af94-401e-9f76-2f56104f3e70/metadata/00002-0a68c5c1-6700-49b6-b6b2-2d7a1b1d94c0.metadata.json	file:///proc/self/cwd/warehouse/mart/accounts-4805dac3-af94-401e-9f76-2f56104f3e70/metadata/00001-c3a129cc-321c-4f51-bfbd-8c88a934399c.metadata.json	TABLE
-lake	crm	orders	file:///proc/self/cwd/warehouse/crm/orders-554c040b-77bd-45f3-82d5-1fa3aa3240f3/metadata/00002-35d1460a-3a47-4b9b-9ece-3a1c9edd7c88.metadata.json	file:///proc/self/cwd/warehouse/crm/orders-554c040b-77bd-45f3-82d5-1fa3aa3240f3/metadata/00001-111c731b-0bc0-4c19-b2bd-bffcdb55dc6f.metadata.json	TABLE
-lake	mart	visits	file:///proc/self/cwd/warehouse/mart/visits-d008e856-da48-4f53-b700-1727912839d7/metadata/00002-04cc92a2-db8d-48be-982e-d9373511aba1.metadata.json	file:///proc/self/cwd/warehouse/mart/visits-d008e856-da48-4f53-b700-1727912839d7/metadata/00001-0c4d4f44-59a4-4405-a544-72adc82e9dd6.metadata.json	TABLE
-lake	mart	orders	file:///proc/self/cwd/warehouse/mart/orders-eb85aa9c-6f1c-49c2-bf0e-0f8ae180a81b/metadata/00002-dfea42f3-3629-4141-8446-4d21dad313cd.metadata.json	file:///proc/self/cwd/warehouse/mart/orders-eb85aa9c-6f1c-49c2-bf0e-0f8ae180a81b/metadata/00001-438479b1-0409-4aa5-803c-7106ce30ef2a.metadata.json	TABLE
-lake	mart	spend	file:///proc/self/cwd/warehouse/mart/spend-628c723e-32c7-443e-9293-c84ea1a3b935/metadata/00002-09646023-9ae1-4dab-9fa5-c8f5e22e1cce.metadata.json	file:///proc/self/cwd/warehouse/mart/spend-628c723e-32c7-443e-9293-c84ea1a3b935/metadata/00001-bae20cf2-8ea1-4d25-8288-65e1e72e7edd.metadata.json	TABLE
-lake	mart	latest	file:///proc/self/cwd/warehouse/mart/latest-6e1ee1f5-f1b4-4e1c-9903-72abc9ae3266/metadata/00002-9e34507e-f7ca-4b81-b0aa-b1ce0dd19a7a.metadata.json	file:///proc/self/cwd/warehouse/mart/latest-6e1ee1f5-f1b4-4e1c-9903-72abc9ae3266/metadata/00001-57a90453-6732-4c59-b6b0-1229307e7387.metadata.json	TABLE
-lake	mart	twice	file:///proc/self/cwd/warehouse/mart/twice-2c6b80f1-8a4c-4678-81f3-ce00c9bb2c67/metadata/00002-16374925-4dcc-4638-a0bc-1621ee276c7a.metadata.json	file:///proc/self/cwd/warehouse/mart/twice-2c6b80f1-8a4c-4678-81f3-ce00c9bb2c67/metadata/00001-91bc2c97-5e1a-4552-9f25-e03485d0d384.metadata.json	TABLE
-lake	mart	draft	file:///proc/self/cwd/warehouse/mart/draft-00d99be0-621e-450c-b5d0-83f0b98d868b/metadata/00002-e6729d4a-f0c2-411b-9ae4-91bb88c3021d.metadata.json	file:///proc/self/cwd/warehouse/mart/draft-00d99be0-621e-450c-b5d0-83f0b98d868b/metadata/00001-dd661d11-f8fc-43f8-808c-cd874fed69f4.metadata.json	TABLE
-lake	mart	on_draft	file:///proc/self/cwd/warehouse/mart/on_draft-d9ae3131-2ff8-47bd-8389-cbb709b53b0c/metadata/00002-39343164-fa79-4c7e-b334-3c2e49f080f6.metadata.json	file:///proc/self/cwd/warehouse/mart/on_draft-d9ae3131-2ff8-47bd-8389-cbb709b53b0c/metadata/00001-d7115ac4-68d0-4740-94e5-fbe0a8b7b521.metadata.json	TABLE
-lake	mart	sums	file:///proc/self/cwd/warehouse/mart/sums-ec40ad4d-a25c-4e2d-9b9e-c899e03fc0bd/metadata/00002-96148b8a-847a-42d4-8fa2-c66085bb7164.metadata.json	file:///proc/self/cwd/warehouse/mart/sums-ec40ad4d-a25c-4e2d-9b9e-c899e03fc0bd/metadata/00001-1df07bd0-d50c-4636-90de-763f1219298a.metadata.json	TABLE
-lake	mart	raw	file:///proc/self/cwd/warehouse/mart/raw-51bec9a3-c035-43c2-8b4f-e24139205064/metadata/00002-580a6b98-33f8-4a03-b4bc-f226b771b50b.metadata.json	file:///proc/self/cwd/warehouse/mart/raw-51bec9a3-c035-43c2-8b4f-e24139205064/metadata/00001-a65d4205-c8ff-4488-9f3f-9bc088fb522a.metadata.json	TABLE
-lake	mart	late	file:///proc/self/cwd/warehouse/mart/late-16bd8eb9-b697-43fe-adb8-16a8c88431a2/metadata/00002-9ab92f36-f98d-41d6-b2ca-4c09b350b3e7.metadata.json	file:///proc/self/cwd/warehouse/mart/late-16bd8eb9-b697-43fe-adb8-16a8c88431a2/metadata/00001-d1f47955-58e4-4816-a5a3-fb8f881d8672.metadata.json	TABLE
+lake	mart	raw	file:///proc/self/cwd/warehouse/mart/raw-6c296894-30ea-4c28-8b44-5877165b7c23/metadata/00002-f5f373bf-0fde-4d75-94fd-2791b06f77c4.metadata.json	file:///proc/self/cwd/warehouse/mart/raw-6c296894-30ea-4c28-8b44-5877165b7c23/metadata/00001-0f59c893-1fdb-42fe-a41a-6c62f72af433.metadata.json	TABLE
+lake	mart	owners	file:///proc/self/cwd/warehouse/mart/owners-5b57bf9f-42d1-4eb9-a0f1-861117b567e7/metadata/00001-4b3d54b7-5a81-4eda-9e55-270d5a56fe4c.metadata.json	file:///proc/self/cwd/warehouse/mart/owners-5b57bf9f-42d1-4eb9-a0f1-861117b567e7/metadata/00000-a3a1e2d6-d6cc-4c62-9b18-9e4e86280e38.metadata.json	TABLE
+lake	crm	profiles	file:///proc/self/cwd/warehouse/crm/profiles/metadata/00001-e3522bce-39e1-4f46-b26d-2b4e7e038328.metadata.json	file:///proc/self/cwd/warehouse/crm/profiles/metadata/00000-bbda79bc-6ca7-4269-ba6e-f119461336d6.metadata.json	TABLE
+lake	crm	customers	file:///proc/self/cwd/warehouse/crm/customers-da075bb2-ba30-4dd1-a72e-431dfc7cc2ea/metadata/00001-76b640f2-09ae-4bc1-877a-31ae0f7bfd10.metadata.json	file:///proc/self/cwd/warehouse/crm/customers-da075bb2-ba30-4dd1-a72e-431dfc7cc2ea/metadata/00000-7431c3e4-05b9-4078-8ff2-64ae642fe47e.metadata.json	TABLE
+lake	mart	latest	file:///proc/self/cwd/warehouse/mart/latest-858b8170-107e-4006-bb8e-c08d3872b3dc/metadata/00002-03788415-351c-4488-b7e1-1b623c5eedf4.metadata.json	file:///proc/self/cwd/warehouse/mart/latest-858b8170-107e-4006-bb8e-c08d3872b3dc/metadata/00001-e2bad278-28dd-4ab5-98fd-a09caea45cd5.metadata.json	TABLE
+lake	crm	orders	file:///proc/self/cwd/warehouse/crm/orders-ce9d1fa6-86e0-4ec1-b129-dd9da51b1673/metadata/00002-2aaf0cfb-ee5f-4b0a-ad2f-289c851638bd.metadata.json	file:///proc/self/cwd/warehouse/crm/orders-ce9d1fa6-86e0-4ec1-b129-dd9da51b1673/metadata/00001-2b78adb6-9519-466f-b8d5-a5055b1ba652.metadata.json	TABLE
+lake	mart	visits	file:///proc/self/cwd/warehouse/mart/visits-5b18dcff-3299-453c-9b85-d78849555e04/metadata/00002-3e0f72d4-5c6c-440b-99a4-0d062f55db46.metadata.json	file:///proc/self/cwd/warehouse/mart/visits-5b18dcff-3299-453c-9b85-d78849555e04/metadata/00001-4a2786a9-5004-4007-9330-bde35ef42ec3.metadata.json	TABLE
+lake	mart	orders	file:///proc/self/cwd/warehouse/mart/orders-f4bb622c-ddc3-4478-b48b-4ef99e6cf9bc/metadata/00002-b29ac330-2dce-405a-a373-7263202ad2e0.metadata.json	file:///proc/self/cwd/warehouse/mart/orders-f4bb622c-ddc3-4478-b48b-4ef99e6cf9bc/metadata/00001-1dca089d-ad34-47d1-85e0-7a9392620ca7.metadata.json	TABLE
+lake	mart	spend	file:///proc/self/cwd/warehouse/mart/spend-8521ae9b-8cba-4ec9-8160-73d98cf01bcc/metadata/00002-342fcea5-72e6-44e6-a3a5-9064a447e968.metadata.json	file:///proc/self/cwd/warehouse/mart/spend-8521ae9b-8cba-4ec9-8160-73d98cf01bcc/metadata/00001-f5142797-a5a7-4856-9e5f-5061d7495fe4.metadata.json	TABLE
+lake	mart	accounts	file:///proc/self/cwd/warehouse/mart/accounts-7f645ab3-e8b3-427c-ac8e-b8fca7666ff7/metadata/00002-8a16c415-0917-4402-8e19-1d0cee38df6a.metadata.json	file:///proc/self/cwd/warehouse/mart/accounts-7f645ab3-e8b3-427c-ac8e-b8fca7666ff7/metadata/00001-361a4440-fb47-4d2c-9059-41e825b1a156.metadata.json	TABLE
+lake	mart	twice	file:///proc/self/cwd/warehouse/mart/twice-9a495c46-e984-494a-a699-56c251b7b94b/metadata/00002-fe99d181-dc1d-4388-a574-0cedf9077dd0.metadata.json	file:///proc/self/cwd/warehouse/mart/twice-9a495c46-e984-494a-a699-56c251b7b94b/metadata/00001-87363e0f-d895-4e54-8c2d-8ff207bb2f29.metadata.json	TABLE
+lake	mart	draft	file:///proc/self/cwd/warehouse/mart/draft-ee2dbed3-4e5e-4e0d-ab14-d712af19ef7a/metadata/00002-0cc4fe9a-5cfb-4bf4-8707-cf14cecdf53d.metadata.json	file:///proc/self/cwd/warehouse/mart/draft-ee2dbed3-4e5e-4e0d-ab14-d712af19ef7a/metadata/00001-e9328167-29a6-4528-ad16-8885b396725a.metadata.json	TABLE
+lake	mart	on_draft	file:///proc/self/cwd/warehouse/mart/on_draft-35faee31-bca4-4ca0-8950-25d3a1c59377/metadata/00002-c5653c85-fceb-4104-a472-187d19315424.metadata.json	file:///proc/self/cwd/warehouse/mart/on_draft-35faee31-bca4-4ca0-8950-25d3a1c59377/metadata/00001-c39805a1-2295-4efb-a933-2a80a113e10a.metadata.json	TABLE
+lake	mart	sums	file:///proc/self/cwd/warehouse/mart/sums-9505f6b0-19cf-464e-a5ed-14a81f83351e/metadata/00002-37e55b4d-5aeb-42ab-92b9-bb8807a13f04.metadata.json	file:///proc/self/cwd/warehouse/mart/sums-9505f6b0-19cf-464e-a5ed-14a81f83351e/metadata/00001-0b7f9f83-fe26-4f14-9fc1-e9a458b79d3c.metadata.json	TABLE
+lake	mart	late	file:///proc/self/cwd/warehouse/mart/late-356e4fb1-61ab-4bb5-ac98-ab3f5ad7da64/metadata/00002-104cbe07-5a81-41af-b3f1-24cefa1f4338.metadata.json	file:///proc/self/cwd/warehouse/mart/late-356e4fb1-61ab-4bb5-ac98-ab3f5ad7da64/metadata/00001-4971196a-220f-4886-bcc1-3891c058af52.metadata.json	TABLE
 \.
 
 
@@ -1107,8 +1150,8 @@ lake	mart	late	file:///proc/self/cwd/warehouse/mart/late-16bd8eb9-b697-43fe-adb8
 --
 
 COPY weir.jobs (name, owner, cron, time_zone, command, paused, home, next_run_at) FROM stdin;
-leap day	steward	0 0 29 2 *	UTC	SELECT 1	f	1:f88db826c894c425:00000001:16394:16799	2028-02-29 00:00:00+00
-model mart.spend	etl	0 0 29 2 *	UTC	CALL weir.run('mart.spend')	f	1:f88db826c894c425:00000001:16394:16799	2028-02-29 00:00:00+00
+leap day	steward	0 0 29 2 *	UTC	SELECT 1	f	1:eb34d7618866e681:00000001:16394:16799	2028-02-29 00:00:00+00
+model mart.spend	etl	0 0 29 2 *	UTC	CALL weir.run('mart.spend')	f	1:eb34d7618866e681:00000001:16394:16799	2028-02-29 00:00:00+00
 \.
 
 
@@ -1125,19 +1168,20 @@ COPY weir.join_usage (relation, other, columns, other_columns, day, uses) FROM s
 --
 
 COPY weir.managed_tables (relation, identity) FROM stdin;
-crm.customers	2fb5c270-510c-4755-87b6-7cde6f95973d
-crm.orders	554c040b-77bd-45f3-82d5-1fa3aa3240f3
-mart.visits	d008e856-da48-4f53-b700-1727912839d7
-mart.orders	eb85aa9c-6f1c-49c2-bf0e-0f8ae180a81b
-mart.spend	628c723e-32c7-443e-9293-c84ea1a3b935
-mart.latest	6e1ee1f5-f1b4-4e1c-9903-72abc9ae3266
-mart.accounts	4805dac3-af94-401e-9f76-2f56104f3e70
-mart.twice	2c6b80f1-8a4c-4678-81f3-ce00c9bb2c67
-mart.draft	00d99be0-621e-450c-b5d0-83f0b98d868b
-mart.on_draft	d9ae3131-2ff8-47bd-8389-cbb709b53b0c
-mart.sums	ec40ad4d-a25c-4e2d-9b9e-c899e03fc0bd
-mart.raw	51bec9a3-c035-43c2-8b4f-e24139205064
-mart.late	16bd8eb9-b697-43fe-adb8-16a8c88431a2
+crm.customers	da075bb2-ba30-4dd1-a72e-431dfc7cc2ea
+crm.orders	ce9d1fa6-86e0-4ec1-b129-dd9da51b1673
+mart.visits	5b18dcff-3299-453c-9b85-d78849555e04
+mart.orders	f4bb622c-ddc3-4478-b48b-4ef99e6cf9bc
+mart.spend	8521ae9b-8cba-4ec9-8160-73d98cf01bcc
+mart.latest	858b8170-107e-4006-bb8e-c08d3872b3dc
+mart.accounts	7f645ab3-e8b3-427c-ac8e-b8fca7666ff7
+mart.twice	9a495c46-e984-494a-a699-56c251b7b94b
+mart.draft	ee2dbed3-4e5e-4e0d-ab14-d712af19ef7a
+mart.on_draft	35faee31-bca4-4ca0-8950-25d3a1c59377
+mart.sums	9505f6b0-19cf-464e-a5ed-14a81f83351e
+mart.owners	5b57bf9f-42d1-4eb9-a0f1-861117b567e7
+mart.raw	6c296894-30ea-4c28-8b44-5877165b7c23
+mart.late	356e4fb1-61ab-4bb5-ac98-ab3f5ad7da64
 \.
 
 
@@ -1146,17 +1190,18 @@ mart.late	16bd8eb9-b697-43fe-adb8-16a8c88431a2
 --
 
 COPY weir.model_definitions (target, name, version, definition, search_path, time_zone, deparsed, views, identity, filled_by, needs_scan, checked, succeeded_at, changed_at, failing) FROM stdin;
-mart.latest	mart.latest	1	{"mode": "merge", "name": "mart.latest", "query": "SELECT customer_id, device, n FROM mart.orders", "server": "lake", "retries": 2, "unique_key": ["customer_id", "device"], "allow_masked": false, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT customer_id,\n    device,\n    n\n   FROM mart.orders	1899914b932bd37a50b983c5e7c90ae93b	6e1ee1f5-f1b4-4e1c-9903-72abc9ae3266	etl	f	{"run": "b729a6ff-2d0a-49a8-aa15-971c7bb86c6c", "held": "8", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "merge"], "inputs": "f28aa80d043fd101e8957fff8167bd7a", "doubted": 0, "earlier": "12", "formula": "de8ad89a750df3902a9c3a4a4a8d6afd", "version": 1, "checksum": "22722060893253542", "comparable": null}	2027-01-02 13:28:42.778071+00	2027-01-02 13:28:42.778071+00	f
-mart.accounts	mart.accounts	1	{"mode": "replace", "name": "mart.accounts", "query": "SELECT n, customer_id FROM public.accounts_governed", "server": "lake", "retries": 2, "allow_masked": true, "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM public.accounts_governed	1899914b932bd37a50b983c5e7c90ae93b	4805dac3-af94-401e-9f76-2f56104f3e70	etl	f	{"run": "55ef2f90-6324-482e-b6be-3392be6a795d", "held": "8", "clock": [null, "UTC"], "owner": "etl", "cursor": [null, null, "replace"], "inputs": null, "formula": "ce1cd07d659de7e224ce8a70f4a0283b", "version": 1, "comparable": null}	2027-01-02 13:28:42.883385+00	2027-01-02 13:28:42.883385+00	f
-mart.twice	mart.twice	1	{"mode": "replace", "name": "mart.twice", "query": "SELECT n, customer_id, device FROM crm.customers", "server": "lake", "retries": 2, "allow_masked": true, "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id,\n    device\n   FROM crm.customers	1899914b932bd37a50b983c5e7c90ae93b	2c6b80f1-8a4c-4678-81f3-ce00c9bb2c67	etl	f	{"run": "c8978636-2d2e-42cb-80de-89badfb3d357", "held": "8", "clock": [null, "UTC"], "owner": "etl", "cursor": [null, null, "replace"], "inputs": null, "formula": "0dc1302c9437c267b2abc5e903f7cb61", "version": 1, "comparable": null}	2027-01-02 13:28:42.966141+00	2027-01-02 13:28:42.966141+00	f
-mart.draft	mart.draft	1	{"mode": "append", "name": "mart.draft", "query": "SELECT n, customer_id FROM crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	00d99be0-621e-450c-b5d0-83f0b98d868b	etl	f	{"run": "7020cfd8-1ddf-43d1-82b4-34e915b5e788", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "8eaa2456d8ae42707af63f9f69ea492a", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id"]}	2027-01-02 13:28:43.157788+00	2027-01-02 13:28:43.076892+00	f
-mart.on_draft	mart.on_draft	1	{"mode": "append", "name": "mart.on_draft", "query": "TABLE mart.draft", "server": "lake", "retries": 2, "allow_masked": false, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM mart.draft	1899914b932bd37a50b983c5e7c90ae93b	d9ae3131-2ff8-47bd-8389-cbb709b53b0c	etl	f	{"run": "39577d38-9c65-4f76-8771-f53c254eb0f1", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": "08942bc8b503c3a0a89825ef6de7e5a7", "doubted": 0, "earlier": "12", "formula": "c0b732fae0e0e09060dcf6e5021c0908", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id"]}	2027-01-02 13:28:43.198771+00	2027-01-02 13:28:43.198771+00	f
-mart.visits	mart.visits	1	{"mode": "append", "name": "mart.visits", "query": "TABLE public.visits", "server": "lake", "retries": 2, "allow_masked": false, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    page\n   FROM public.visits	1899914b932bd37a50b983c5e7c90ae93b	d008e856-da48-4f53-b700-1727912839d7	etl	f	{"run": "9fbdd90f-aa69-4638-9fdd-da65a9a7bcf2", "held": "4", "mark": "3", "clock": [null, "UTC"], "count": 4, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": "c300be076b38492300f90b2b06a094bd", "doubted": 0, "earlier": "2", "formula": "10362351ddc92025bfeba76a03e6a3df", "version": 1, "checksum": "63352332598", "comparable": ["n", "page"]}	2027-01-02 13:28:42.380462+00	2027-01-02 13:28:42.380462+00	f
-mart.orders	mart.orders	1	{"mode": "append", "name": "mart.orders", "query": "TABLE crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "partition_by": "truncate(1000, customer_id)", "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id,\n    device,\n    login,\n    card,\n    friends,\n    email,\n    amount\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	eb85aa9c-6f1c-49c2-bf0e-0f8ae180a81b	etl	f	{"run": "ba84b7a8-896e-49fa-b5ee-3789b6b3c11e", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "75fd308ca1bef5c73af8f85dd94cef0b", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id", "device", "login", "card", "friends", "email", "amount"]}	2027-01-02 13:28:42.70171+00	2027-01-02 13:28:42.486441+00	f
-mart.spend	mart.spend	1	{"mode": "replace", "name": "mart.spend", "query": "SELECT customer_id, device, sum(amount) AS total FROM mart.orders GROUP BY 1, 2", "server": "lake", "retries": 2, "schedule": "0 0 29 2 *", "allow_masked": false, "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT customer_id,\n    device,\n    sum(amount) AS total\n   FROM mart.orders\n  GROUP BY customer_id, device	1899914b932bd37a50b983c5e7c90ae93b	628c723e-32c7-443e-9293-c84ea1a3b935	etl	f	{"run": "58df4905-8fa0-435f-9692-37a2337dfafd", "held": "8", "clock": [null, "UTC"], "owner": "etl", "cursor": [null, null, "replace"], "inputs": "cb49c2aa5a61311477f0e35f0c346be0", "formula": "33907df3ab8b4dfcd96dd660cae68cd2", "version": 1, "comparable": null}	2027-01-02 13:28:42.617462+00	2027-01-02 13:28:42.617462+00	f
-mart.sums	mart.sums	1	{"mode": "append", "name": "mart.sums", "query": "SELECT n, customer_id + 1 AS next FROM crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    (customer_id + 1) AS next\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	ec40ad4d-a25c-4e2d-9b9e-c899e03fc0bd	etl	f	{"run": "9b1abe2f-bbf2-46b7-b327-2be7ec3b0304", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "f39f6aad599cc83ed8dc86eaa7d52098", "version": 1, "checksum": "1663017716500", "comparable": ["n", "next"]}	2027-01-02 13:28:43.294686+00	2027-01-02 13:28:43.294686+00	f
-mart.raw	mart.raw	1	{"mode": "append", "name": "mart.raw", "query": "SELECT n, customer_id FROM crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	51bec9a3-c035-43c2-8b4f-e24139205064	billing	f	{"run": "4dd33c40-78b0-4428-b514-dcaadbcebdbb", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "billing", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "8eaa2456d8ae42707af63f9f69ea492a", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id"]}	2027-01-02 13:28:43.385989+00	2027-01-02 13:28:43.385989+00	f
-mart.late	mart.late	1	{"mode": "append", "name": "mart.late", "query": "SELECT n, customer_id FROM crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	16bd8eb9-b697-43fe-adb8-16a8c88431a2	late	f	{"run": "88e053f6-850e-4ad6-9840-8a8fd7c4f3f3", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "late", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "8eaa2456d8ae42707af63f9f69ea492a", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id"]}	2027-01-02 13:28:43.484181+00	2027-01-02 13:28:43.484181+00	f
+mart.latest	mart.latest	1	{"mode": "merge", "name": "mart.latest", "query": "SELECT customer_id, device, n FROM mart.orders", "server": "lake", "retries": 2, "unique_key": ["customer_id", "device"], "allow_masked": false, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT customer_id,\n    device,\n    n\n   FROM mart.orders	1899914b932bd37a50b983c5e7c90ae93b	858b8170-107e-4006-bb8e-c08d3872b3dc	etl	f	{"run": "3534c40f-8218-4b31-ab45-fefee1d44e31", "held": "8", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "merge"], "inputs": "6debc2aa6644e31bc1d49e4c5ea196ea", "doubted": 0, "earlier": "12", "formula": "de8ad89a750df3902a9c3a4a4a8d6afd", "version": 1, "checksum": "24067350000752902", "comparable": null}	2027-01-02 13:54:10.39689+00	2027-01-02 13:54:10.39689+00	f
+mart.accounts	mart.accounts	1	{"mode": "replace", "name": "mart.accounts", "query": "SELECT n, customer_id FROM public.accounts_governed", "server": "lake", "retries": 2, "allow_masked": true, "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM public.accounts_governed	1899914b932bd37a50b983c5e7c90ae93b	7f645ab3-e8b3-427c-ac8e-b8fca7666ff7	etl	f	{"run": "9faad8ad-b6dc-4122-a31e-9adb4318a431", "held": "8", "clock": [null, "UTC"], "owner": "etl", "cursor": [null, null, "replace"], "inputs": null, "formula": "ce1cd07d659de7e224ce8a70f4a0283b", "version": 1, "comparable": null}	2027-01-02 13:54:10.535542+00	2027-01-02 13:54:10.535542+00	f
+mart.twice	mart.twice	1	{"mode": "replace", "name": "mart.twice", "query": "SELECT n, customer_id, device FROM crm.customers", "server": "lake", "retries": 2, "allow_masked": true, "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id,\n    device\n   FROM crm.customers	1899914b932bd37a50b983c5e7c90ae93b	9a495c46-e984-494a-a699-56c251b7b94b	etl	f	{"run": "31c3c9de-8ac3-4ea2-84ec-271d036ce807", "held": "8", "clock": [null, "UTC"], "owner": "etl", "cursor": [null, null, "replace"], "inputs": null, "formula": "0dc1302c9437c267b2abc5e903f7cb61", "version": 1, "comparable": null}	2027-01-02 13:54:10.653813+00	2027-01-02 13:54:10.653813+00	f
+mart.draft	mart.draft	1	{"mode": "append", "name": "mart.draft", "query": "SELECT n, customer_id FROM crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	ee2dbed3-4e5e-4e0d-ab14-d712af19ef7a	etl	f	{"run": "14e1a1bd-c46c-4734-b274-424cae98cc31", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "8eaa2456d8ae42707af63f9f69ea492a", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id"]}	2027-01-02 13:54:10.90454+00	2027-01-02 13:54:10.770461+00	f
+mart.on_draft	mart.on_draft	1	{"mode": "append", "name": "mart.on_draft", "query": "TABLE mart.draft", "server": "lake", "retries": 2, "allow_masked": false, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM mart.draft	1899914b932bd37a50b983c5e7c90ae93b	35faee31-bca4-4ca0-8950-25d3a1c59377	etl	f	{"run": "ea86738c-a680-4483-9c5c-ae76612eadfd", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": "e85584254d0f0527524b2e859961766b", "doubted": 0, "earlier": "12", "formula": "c0b732fae0e0e09060dcf6e5021c0908", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id"]}	2027-01-02 13:54:10.987225+00	2027-01-02 13:54:10.987225+00	f
+mart.visits	mart.visits	1	{"mode": "append", "name": "mart.visits", "query": "TABLE public.visits", "server": "lake", "retries": 2, "allow_masked": false, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    page\n   FROM public.visits	1899914b932bd37a50b983c5e7c90ae93b	5b18dcff-3299-453c-9b85-d78849555e04	etl	f	{"run": "5ffce395-6b34-4f45-9d7d-36fc63c202e6", "held": "4", "mark": "3", "clock": [null, "UTC"], "count": 4, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": "772b28ce6134aa8388a64842e3a3b18f", "doubted": 0, "earlier": "2", "formula": "10362351ddc92025bfeba76a03e6a3df", "version": 1, "checksum": "63352332598", "comparable": ["n", "page"]}	2027-01-02 13:54:09.439531+00	2027-01-02 13:54:09.439531+00	f
+mart.orders	mart.orders	1	{"mode": "append", "name": "mart.orders", "query": "TABLE crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "partition_by": "truncate(1000, customer_id)", "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id,\n    device,\n    login,\n    card,\n    friends,\n    email,\n    amount\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	f4bb622c-ddc3-4478-b48b-4ef99e6cf9bc	etl	f	{"run": "9424741d-9332-4a2e-bf95-01f582a4facf", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "75fd308ca1bef5c73af8f85dd94cef0b", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id", "device", "login", "card", "friends", "email", "amount"]}	2027-01-02 13:54:10.239979+00	2027-01-02 13:54:09.722598+00	f
+mart.spend	mart.spend	1	{"mode": "replace", "name": "mart.spend", "query": "SELECT customer_id, device, sum(amount) AS total FROM mart.orders GROUP BY 1, 2", "server": "lake", "retries": 2, "schedule": "0 0 29 2 *", "allow_masked": false, "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT customer_id,\n    device,\n    sum(amount) AS total\n   FROM mart.orders\n  GROUP BY customer_id, device	1899914b932bd37a50b983c5e7c90ae93b	8521ae9b-8cba-4ec9-8160-73d98cf01bcc	etl	f	{"run": "8b8957b6-a3dc-4177-805c-0217689ac32f", "held": "8", "clock": [null, "UTC"], "owner": "etl", "cursor": [null, null, "replace"], "inputs": "f55f0abe3fc426cc11703e62dac20d8f", "formula": "33907df3ab8b4dfcd96dd660cae68cd2", "version": 1, "comparable": null}	2027-01-02 13:54:10.05603+00	2027-01-02 13:54:10.05603+00	f
+mart.sums	mart.sums	1	{"mode": "append", "name": "mart.sums", "query": "SELECT n, customer_id + 1 AS next FROM crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    (customer_id + 1) AS next\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	9505f6b0-19cf-464e-a5ed-14a81f83351e	etl	f	{"run": "02d2b3f3-855e-48d8-b24d-eca74386037f", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "f39f6aad599cc83ed8dc86eaa7d52098", "version": 1, "checksum": "1663017716500", "comparable": ["n", "next"]}	2027-01-02 13:54:11.17216+00	2027-01-02 13:54:11.17216+00	f
+mart.owners	mart.owners	1	{"mode": "append", "name": "mart.owners", "query": "SELECT n, owner FROM crm.profiles", "server": "lake", "retries": 2, "allow_masked": true, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    owner\n   FROM crm.profiles	1899914b932bd37a50b983c5e7c90ae93b	5b57bf9f-42d1-4eb9-a0f1-861117b567e7	etl	f	{"run": "858f0c73-2a7f-48f7-b204-f03e429a49d5", "held": "4", "mark": "3", "clock": [null, "UTC"], "count": 4, "owner": "etl", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": null, "formula": "375abf5e107c81cad4cf9681d5755f8c", "version": 1, "checksum": "47514253408", "comparable": ["n", "owner"]}	2027-01-02 13:54:11.313115+00	2027-01-02 13:54:08.123013+00	f
+mart.raw	mart.raw	1	{"mode": "append", "name": "mart.raw", "query": "SELECT n, customer_id FROM crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	6c296894-30ea-4c28-8b44-5877165b7c23	billing	f	{"run": "21854334-0664-44b0-a7c1-20fd468040b0", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "billing", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "8eaa2456d8ae42707af63f9f69ea492a", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id"]}	2027-01-02 13:54:11.46115+00	2027-01-02 13:54:11.46115+00	f
+mart.late	mart.late	1	{"mode": "append", "name": "mart.late", "query": "SELECT n, customer_id FROM crm.orders", "server": "lake", "retries": 2, "allow_masked": true, "cursor_column": "n", "allow_filtered": false}	pg_catalog, public, pg_temp	UTC	 SELECT n,\n    customer_id\n   FROM crm.orders	1899914b932bd37a50b983c5e7c90ae93b	356e4fb1-61ab-4bb5-ac98-ab3f5ad7da64	late	f	{"run": "b718d6a8-82d0-4cf5-a636-bce9e61f15f3", "held": "20", "mark": "20", "clock": [null, "UTC"], "count": 20, "owner": "late", "cursor": ["n", "integer", "append"], "inputs": null, "doubted": 0, "earlier": "12", "formula": "8eaa2456d8ae42707af63f9f69ea492a", "version": 1, "checksum": "1663017716500", "comparable": ["n", "customer_id"]}	2027-01-02 13:54:11.57222+00	2027-01-02 13:54:11.57222+00	f
 \.
 
 
@@ -1202,11 +1247,14 @@ mart.on_draft	customer_id	mart.draft	customer_id	copied
 mart.sums	\N	crm.orders	\N	reads
 mart.sums	n	crm.orders	n	copied
 mart.sums	next	crm.orders	customer_id	derived
+mart.owners	owner	crm.profiles	owner	copied
+mart.owners	\N	crm.profiles	\N	reads
+mart.owners	n	crm.profiles	n	copied
+mart.raw	\N	crm.orders	\N	reads
 mart.raw	n	crm.orders	n	copied
 mart.raw	customer_id	crm.orders	customer_id	copied
-mart.raw	\N	crm.orders	\N	reads
-mart.late	\N	crm.orders	\N	reads
 mart.late	n	crm.orders	n	copied
+mart.late	\N	crm.orders	\N	reads
 mart.late	customer_id	crm.orders	customer_id	copied
 \.
 
@@ -1217,7 +1265,7 @@ mart.late	customer_id	crm.orders	customer_id	copied
 
 COPY weir.pii_grants (role, class, automatic, expires_at, reason) FROM stdin;
 support	email	t	\N	answers mail
-support	user_id	f	2077-01-02 13:28:40.108383+00	looks people up
+support	user_id	f	2077-01-02 13:54:04.014573+00	looks people up
 late	user_id	t	\N	came later
 \.
 
@@ -1273,7 +1321,7 @@ public.accounts	etl	etl	true	{}
 --
 
 COPY weir.secrets (reference, server, role, option, value, server_options) FROM stdin;
-weir-secret:1:db2dcad7-68b1-4e8a-80b4-0ad1e37fb262	events	-	password	reader-secret	{url=@CLICKHOUSE@}
+weir-secret:1:733bd4de-ef38-4483-a16e-f89792b6247f	events	-	password	reader-secret	{url=@CLICKHOUSE@}
 \.
 
 
@@ -1282,19 +1330,20 @@ weir-secret:1:db2dcad7-68b1-4e8a-80b4-0ad1e37fb262	events	-	password	reader-secr
 --
 
 COPY weir.table_homes (identity, home) FROM stdin;
-2fb5c270-510c-4755-87b6-7cde6f95973d	1:f88db826c894c425:00000001:16394:16799
-554c040b-77bd-45f3-82d5-1fa3aa3240f3	1:f88db826c894c425:00000001:16394:16799
-d008e856-da48-4f53-b700-1727912839d7	1:f88db826c894c425:00000001:16394:16799
-eb85aa9c-6f1c-49c2-bf0e-0f8ae180a81b	1:f88db826c894c425:00000001:16394:16799
-628c723e-32c7-443e-9293-c84ea1a3b935	1:f88db826c894c425:00000001:16394:16799
-6e1ee1f5-f1b4-4e1c-9903-72abc9ae3266	1:f88db826c894c425:00000001:16394:16799
-4805dac3-af94-401e-9f76-2f56104f3e70	1:f88db826c894c425:00000001:16394:16799
-2c6b80f1-8a4c-4678-81f3-ce00c9bb2c67	1:f88db826c894c425:00000001:16394:16799
-00d99be0-621e-450c-b5d0-83f0b98d868b	1:f88db826c894c425:00000001:16394:16799
-d9ae3131-2ff8-47bd-8389-cbb709b53b0c	1:f88db826c894c425:00000001:16394:16799
-ec40ad4d-a25c-4e2d-9b9e-c899e03fc0bd	1:f88db826c894c425:00000001:16394:16799
-51bec9a3-c035-43c2-8b4f-e24139205064	1:f88db826c894c425:00000001:16394:16799
-16bd8eb9-b697-43fe-adb8-16a8c88431a2	1:f88db826c894c425:00000001:16394:16799
+da075bb2-ba30-4dd1-a72e-431dfc7cc2ea	1:eb34d7618866e681:00000001:16394:16799
+ce9d1fa6-86e0-4ec1-b129-dd9da51b1673	1:eb34d7618866e681:00000001:16394:16799
+5b18dcff-3299-453c-9b85-d78849555e04	1:eb34d7618866e681:00000001:16394:16799
+f4bb622c-ddc3-4478-b48b-4ef99e6cf9bc	1:eb34d7618866e681:00000001:16394:16799
+8521ae9b-8cba-4ec9-8160-73d98cf01bcc	1:eb34d7618866e681:00000001:16394:16799
+858b8170-107e-4006-bb8e-c08d3872b3dc	1:eb34d7618866e681:00000001:16394:16799
+7f645ab3-e8b3-427c-ac8e-b8fca7666ff7	1:eb34d7618866e681:00000001:16394:16799
+9a495c46-e984-494a-a699-56c251b7b94b	1:eb34d7618866e681:00000001:16394:16799
+ee2dbed3-4e5e-4e0d-ab14-d712af19ef7a	1:eb34d7618866e681:00000001:16394:16799
+35faee31-bca4-4ca0-8950-25d3a1c59377	1:eb34d7618866e681:00000001:16394:16799
+9505f6b0-19cf-464e-a5ed-14a81f83351e	1:eb34d7618866e681:00000001:16394:16799
+5b57bf9f-42d1-4eb9-a0f1-861117b567e7	1:eb34d7618866e681:00000001:16394:16799
+6c296894-30ea-4c28-8b44-5877165b7c23	1:eb34d7618866e681:00000001:16394:16799
+356e4fb1-61ab-4bb5-ac98-ab3f5ad7da64	1:eb34d7618866e681:00000001:16394:16799
 \.
 
 
@@ -1463,6 +1512,13 @@ GRANT SELECT ON TABLE mart.orders TO PUBLIC;
 
 
 --
+-- Name: TABLE owners; Type: ACL; Schema: mart; Owner: etl
+--
+
+GRANT SELECT ON TABLE mart.owners TO PUBLIC;
+
+
+--
 -- Name: TABLE raw; Type: ACL; Schema: mart; Owner: billing
 --
 
@@ -1544,6 +1600,13 @@ GRANT SELECT ON TABLE mart_views.on_draft TO PUBLIC;
 --
 
 GRANT SELECT ON TABLE mart_views.orders TO PUBLIC;
+
+
+--
+-- Name: TABLE owners; Type: ACL; Schema: mart_views; Owner: postgres
+--
+
+GRANT SELECT ON TABLE mart_views.owners TO PUBLIC;
 
 
 --
