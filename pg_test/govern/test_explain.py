@@ -3,6 +3,7 @@
 import pytest
 
 from governed import CANARY, CLASSES, acting, add_people, attempt, classify
+from models.pipeline import define, run
 
 COLUMNS = ("id", "email", "note")
 """One that is open, one that is masked, and one that is denied."""
@@ -47,10 +48,10 @@ def db(module_db):
     add_people(db, sources=["iceberg"])
     db.roles = {name: db.role(name) for name in ROLES}
 
-    def run(script):
+    def run_for_roles(script):
         db.run(script.format(**db.roles))
 
-    run("""
+    run_for_roles("""
         CREATE SCHEMA own;
         CREATE TABLE own.people (LIKE heap.people) PARTITION BY LIST (org);
         CREATE TABLE own.first PARTITION OF own.people FOR VALUES IN (1);
@@ -93,7 +94,7 @@ def db(module_db):
         "of_email",
     ]:
         db.run(f"SELECT weir.grant_rows('{db.roles[name]}', 'tenant', '1')")
-    run("""
+    run_for_roles("""
         SELECT weir.grant_all_rows('{everything}', 'tenant'),
                weir.grant_all_rows('{later_all}', 'tenant'),
                weir.grant_pii('{automatic}', 'email', NULL, 'why', automatic => true),
@@ -209,3 +210,16 @@ def test_privileges_that_were_passed_on_are_narrowed_too(db):
         assert db.value(readers, [[first, second, third], "email"]) == 0
         db.run("SELECT weir.classify('chain', 'note', 'secret')")
         assert db.value(readers, [[first, second, third], "note"]) == 0
+
+
+def test_a_column_that_a_model_stored_masked_is_masked(db):
+    db.run("SELECT weir.grant_all_rows('postgres', 'tenant')")
+    try:
+        define(db, "marts.kept", "SELECT id, email FROM iceberg.people", allow_masked=True)
+        run(db, "marts.kept")
+    finally:
+        db.run("SELECT weir.revoke_all_rows('postgres', 'tenant')")
+    classify(db, "marts.kept", {})
+    assert db.column("SELECT DISTINCT email FROM marts.kept") == ["[redacted]"]
+    said = db.column("SELECT access FROM weir.explain_access('marts.kept', 'postgres')")
+    assert said == ["all rows", "raw", "masked"]
