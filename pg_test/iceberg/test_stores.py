@@ -1,13 +1,14 @@
 """Each kind of object store: its keys, its failures, and how little is fetched from it."""
 
 import base64
+import json
 from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pytest
 
-from lake.front import Response, download, signer
+from lake.front import Response, catalog, download, signer
 from lake.server import KEYS, TOTAL, s3
 from lake.writer import Table, column, list_of, struct_of
 from rig import seaweed
@@ -87,6 +88,34 @@ def test_stores(server, front, local_table, root, host_option, mapping, is_autho
     # Even with everything cached, the store has its say.
     store.answer = lambda _: Response(403, b"<Error><Code>Denied</Code>hush</Error>")
     server.fails(server.total, "28000", "403 Forbidden (Denied)")
+
+
+@pytest.mark.parametrize(
+    "host", ["acme.dfs.core.chinacloudapi.cn", "acme.blob.core.usgovcloudapi.net"]
+)
+def test_a_token_that_is_vended_for_another_azure_cloud(server, front, local_table, host):
+    def listed(request):
+        if "/tables/" not in request.path:
+            return catalog(request)
+        text = json.dumps(local_table.metadata()).replace(
+            local_table.location, f"abfss://box@{host}"
+        )
+        tokens = {f"adls.sas-token.{host}": "sig=hush", "adls.sas-token.acme": "sig=wrong"}
+        loaded = {"metadata": json.loads(text), "config": tokens}
+        return Response.of(loaded | {"metadata-location": f"abfss://box@{host}/m.json"})
+
+    store = front(lambda request: download(request, b"{}"))
+    server.create(front(listed).url, {}, **{"adls.account-host": store.url})
+    assert server.check()[-1] == ("storage", True)
+    assert [request.query for request in store.requests] == [{"sig": "hush"}]
+
+
+def test_credentials_do_not_follow_a_location_out_of_azure(server, front):
+    store = front(lambda _: Response(403))
+    location = f"abfss://box@{store.url.removeprefix('http://')}/v1.metadata.json"
+    server.create(mapping={"adls.sas-token": "sig=hush"})
+    attach = f"SELECT weir.attach('{server.name}.t', '{server.name}', '{location}')"
+    server.fails(attach, "22023", "not one of Azure's")
 
 
 def test_a_new_connection_fetches_no_delete_file_again(server, front, local_table):

@@ -11,7 +11,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Literal
@@ -193,7 +193,27 @@ def signer(request: Request, secret: str) -> str | None:
     if not (signed := re.fullmatch(pattern, request.headers.get("Authorization", ""))):
         return None
     credential, names, signature = signed.groups()
-    _, *scope = credential.split("/")
+    is_right = _signature(request, secret, credential.split("/")[1:], names) == signature
+    return credential.removesuffix("/aws4_request") if is_right else None
+
+
+def signed_anew(request: Request) -> Request:
+    """A signed request to a store, with the rig's keys in place of its own, and no encryption."""
+    headers = Message()
+    for name, value in request.headers.items():
+        if not re.match("authorization|x-amz-security-token|x-amz-server-side", name.lower()):
+            headers[name] = value
+    request = replace(request, headers=headers)
+    scope = [headers["X-Amz-Date"][:8], seaweed.REGION, "s3", "aws4_request"]
+    names = "host;x-amz-content-sha256;x-amz-date"
+    headers["Authorization"] = (
+        f"AWS4-HMAC-SHA256 Credential={'/'.join([seaweed.KEY, *scope])}, SignedHeaders={names},"
+        f" Signature={_signature(request, seaweed.SECRET, scope, names)}"
+    )
+    return request
+
+
+def _signature(request: Request, secret: str, scope: list[str], names: str) -> str:
     pairs = sorted((quote(name, ""), quote(value, "")) for name, value in request.query.items())
     canonical = [
         request.method,
@@ -208,4 +228,4 @@ def signer(request: Request, secret: str) -> str | None:
     key = f"AWS4{secret}".encode()
     for part in [*scope, text]:
         key = hmac.digest(key, part.encode(), "sha256")
-    return credential.removesuffix("/aws4_request") if key.hex() == signature else None
+    return key.hex()

@@ -1,10 +1,47 @@
-"""Iceberg tables to write to. `lake.both` runs a statement on a table and on its heap twin."""
+"""Iceberg tables to write to. `lake.both` runs a statement on a table and on its heap twin.
 
+`WEIR_SERVICE` puts one of the stand-ins in `lake.services` behind the server `lake` of every test.
+"""
+
+import os
 import secrets
+from contextlib import nullcontext
 
 import pytest
 
 from lake.peers import lake_on
+from lake.services import SERVICES, standing_in
+from rig.database import Database
+
+ON_EVERY_SERVICE = {
+    "test_every_kind_of_write_reaches_other_engines",
+    "test_one_snapshot_holds_a_transaction_s_writes",
+    "test_a_failure_before_the_commit_reaches_no_catalog",
+    "test_commits_that_race_lose_and_double_nothing",
+}
+
+
+def pytest_generate_tests(metafunc):
+    if "lake_name" in metafunc.fixturenames:
+        services = SERVICES if metafunc.function.__name__ in ON_EVERY_SERVICE else []
+        metafunc.parametrize("lake_name", ["local", "rest", *services])
+
+
+def chosen_service(db):
+    name = os.environ.get("WEIR_SERVICE")
+    return standing_in(db, name) if name else nullcontext()
+
+
+@pytest.fixture
+def db(db):
+    with chosen_service(db):
+        yield db
+
+
+@pytest.fixture(scope="module")
+def module_db(module_db):
+    with chosen_service(module_db):
+        yield module_db
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +56,14 @@ def rest(module_db):
         yield lake
 
 
-@pytest.fixture(params=["local", "rest"])
-def lake(request):
+@pytest.fixture
+def lake(request, lake_name):
     """Runs the test once on each catalog."""
-    return request.getfixturevalue(request.param)
+    if lake_name not in SERVICES:
+        yield request.getfixturevalue(lake_name)
+        return
+    with Database() as db, standing_in(db, lake_name), lake_on(db, "lake") as lake:
+        yield lake
 
 
 @pytest.fixture(scope="session")

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use object_store::client::HttpRequestBody;
 
-use super::http::{self, Cause};
+use super::http::{self, Cause, Retry};
 use super::rest::{self, Catalog};
 use super::storage::Storage;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::source::{Address, Options, Server};
 
 /// How many namespaces are searched for a table whose files can be tried.
@@ -44,7 +44,7 @@ async fn reach(server: &Server) -> Steps {
     };
     let reached = ("address", Ok(format!("{} is reachable", http::host(&request))));
     let secure = request.uri().scheme_str() == Some("https");
-    match http::send(request).await {
+    match http::send(request, Retry::Transient).await {
         Err(failure) if matches!(failure.cause, Cause::Tls(_)) => {
             vec![reached, ("TLS", Err(Error::from(&failure)))]
         }
@@ -74,7 +74,10 @@ async fn first_table(
         let Some(namespace) = queue.pop_front() else { break };
         for name in catalog.tables(&namespace).await?.into_iter().take(3) {
             let address = address(server, namespace.clone(), name);
-            let table = rest::load_table(&address).await?;
+            let table = match rest::load_table(&address).await {
+                Err(error) if error.state == SqlState::WRONG_OBJECT_TYPE => continue,
+                loaded => loaded?,
+            };
             let current = table.metadata.select(&address)?;
             let manifest_list = current.and_then(|snapshot| snapshot.manifest_list.as_ref());
             if let Some(location) = manifest_list.or(table.location.as_ref()) {

@@ -38,10 +38,11 @@ fn has_uuid(name: &str) -> bool {
     (0..name.len()).filter_map(|at| name.get(at..at + 36)).any(|part| uuid::Uuid::try_parse(part).is_ok())
 }
 
-/// A location in S3, as `bucket/path`.
+/// A location in S3, as `bucket/path`. Other readers may take `//` for `/`.
 fn in_s3(location: &str) -> Option<&str> {
     matches!(stores::locate(location), Ok((stores::Bucket::S3(_), _)))
         .then_some(location.split_once("://")?.1)
+        .filter(|path| !path.contains("//"))
 }
 
 impl Table {

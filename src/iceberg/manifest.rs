@@ -58,7 +58,7 @@ pub enum Content {
 }
 
 /// A data file or delete file of a snapshot.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct DataFile {
     pub rows: u64,
     pub(super) content: Content,

@@ -78,6 +78,7 @@ const ICEBERG: &[Known] = &[
     option(Server, "type", Choice(&["rest", "postgres"]), "`rest` (the default), or `postgres` for the embedded catalog"),
     option(Server, "uri", Url, "The REST catalog's address. Required for `rest`"),
     option(Server, "warehouse", Location, "The warehouse's name or location. Only a superuser may give a local path"),
+    option(Server, "location", Location, "Where new tables go, for a REST catalog that does not choose, such as Glue"),
     option(Server, "prefix", Text, "The prefix of the catalog's paths, if the catalog does not send one"),
     option(Server, "oauth2-server-uri", Url, "Where `credential` is exchanged for a token. The default is the catalog"),
     option(Server, "scope", Text, "The OAuth2 scope"),

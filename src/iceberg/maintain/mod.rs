@@ -53,6 +53,11 @@ pub fn require_own_files(table: &Table) -> Result<()> {
         .detail("Its property gc.enabled is false, so other tables may use them."))
 }
 
+/// Whether the table's service removes unused files itself, and lets nobody else.
+pub fn is_swept_by_service(table: &Table) -> bool {
+    !table.storage.may_delete(&table.metadata.location)
+}
+
 /// Deletes files from storage and from the column cache. A cache that cannot be cleared is no reason
 /// to keep them in storage, so its error is the inner one.
 pub async fn delete(table: Arc<Table>, mut locations: Vec<String>, progress: Progress) -> Result<Result<()>> {
@@ -67,6 +72,7 @@ pub async fn delete(table: Arc<Table>, mut locations: Vec<String>, progress: Pro
     // Before, so that a cancel leaves no entry whose file can no longer be found. After, for what
     // readers have added meanwhile.
     drop(forget());
+    locations.retain(|location| table.storage.may_delete(location));
     progress.expect(locations.len());
     let delete = |location: String| {
         let table = table.clone();

@@ -5,18 +5,17 @@ use std::time::{Duration, Instant};
 
 use object_store::aws::{AwsAuthorizer, AwsCredentialProvider};
 use object_store::client::{HttpRequest, HttpRequestBody};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use reqwest::Method;
 use reqwest::header::{self, HeaderName, HeaderValue};
 use serde::Deserialize;
 
 use crate::error::{Error, Result, SqlState};
 use crate::iceberg::METADATA_LIMIT_BYTES;
-use crate::iceberg::http::{self, Failure};
+use crate::iceberg::http::{self, ESCAPED, Failure, Retry};
 use crate::iceberg::stores::{self, invalid};
 use crate::source::Server;
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const DELEGATION: HeaderName = HeaderName::from_static("x-iceberg-access-delegation");
 const MESSAGE_LIMIT_CHARS: usize = 300;
 
@@ -67,9 +66,9 @@ pub fn parse<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T> {
     serde_json::from_slice(answer.body.as_deref().unwrap_or_default()).map_err(|_| not_a_catalog())
 }
 
-async fn exchange(request: HttpRequest, retry_window: Duration) -> Result<Answer, Failure> {
+async fn exchange(request: HttpRequest, retry: Retry) -> Result<Answer, Failure> {
     let host = http::host(&request);
-    let response = http::send_within(request, retry_window).await?;
+    let response = http::send(request, retry).await?;
     let etag = response.headers().get(header::ETAG).cloned();
     if response.status() == 304 {
         return Ok(Answer { body: None, etag });
@@ -93,10 +92,12 @@ pub fn explain(failure: &Failure) -> Error {
         return error.hint("Check the catalog credentials in the user mapping.");
     }
     if failure.status() == Some(404) {
-        error.state = SqlState::UNDEFINED_OBJECT;
+        // Glue lists a database's Hive tables and views too, and answers so for each.
+        let is_other_kind = kind == Some("NoSuchIcebergTableException");
+        error.state = if is_other_kind { SqlState::WRONG_OBJECT_TYPE } else { SqlState::UNDEFINED_OBJECT };
     }
-    error.detail =
-        body["error"]["message"].as_str().map(|text| format!("The catalog says: {}", shorten(text)));
+    let message = body["error"]["message"].as_str().or(body["message"].as_str());
+    error.detail = message.map(|text| format!("The catalog says: {}", shorten(text)));
     error
 }
 
@@ -150,9 +151,13 @@ impl Client {
             expires_in: Option<serde_json::Value>,
         }
         let asked_at = Instant::now();
-        let answer = exchange(login, http::RETRY_WINDOW).await.map_err(|failure| {
+        let answer = exchange(login, Retry::Transient).await.map_err(|failure| {
             let Error { message, state, .. } = explain(&failure);
-            let state = if failure.status() == Some(400) { SqlState::INVALID_AUTHORIZATION } else { state };
+            let state = if failure.status() == Some(400) && !failure.is_throttled() {
+                SqlState::INVALID_AUTHORIZATION
+            } else {
+                state
+            };
             Error::new(state, format!("OAuth2 login failed: {message}"))
         })?;
         let granted: Granted = parse(&answer)?;
@@ -203,15 +208,11 @@ impl Client {
     pub async fn get(&self, url: &str, etag: Option<&HeaderValue>) -> Result<Answer> {
         let mut request = request(url, HttpRequestBody::empty())?;
         request.headers_mut().extend(etag.map(|etag| (header::IF_NONE_MATCH, etag.clone())));
-        self.send(request, http::RETRY_WINDOW).await?.map_err(|failure| explain(&failure))
+        self.send(request, Retry::Transient).await?.map_err(|failure| explain(&failure))
     }
 
     /// After the outer error, the catalog has not acted on the request.
-    pub async fn send(
-        &self,
-        request: HttpRequest,
-        retry_window: Duration,
-    ) -> Result<Result<Answer, Failure>> {
+    pub async fn send(&self, request: HttpRequest, retry: Retry) -> Result<Result<Answer, Failure>> {
         let mut refused = None;
         loop {
             let token = match self.option("credential") {
@@ -219,7 +220,7 @@ impl Client {
                 None => None,
             };
             let bearer = token.as_ref().map(|token| token.text.as_str()).or(self.option("token"));
-            match exchange(self.authorized(request.clone(), bearer).await?, retry_window).await {
+            match exchange(self.authorized(request.clone(), bearer).await?, retry).await {
                 Err(failure)
                     if matches!(failure.status(), Some(401 | 419))
                         && token.is_some()

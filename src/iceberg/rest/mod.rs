@@ -4,7 +4,6 @@ mod client;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use object_store::client::HttpRequestBody;
 use percent_encoding::percent_decode_str;
@@ -17,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use self::client::{Answer, Client, escaped, not_a_catalog, parse};
 pub use self::client::{base_url, explain, request};
-use super::http::{self, Failure};
+use super::http::{Failure, Retry};
 use super::memo::{self, Key, Weigh};
 use super::metadata::Metadata;
 use super::stores::invalid;
@@ -134,19 +133,25 @@ impl Catalog {
         .await
     }
 
-    /// Sends a change, once. After the outer error, the catalog has not acted on it.
-    pub async fn post(&self, path: &str, json: String) -> Result<Result<(), Failure>> {
+    /// Sends a change. After the outer error, the catalog has not acted on it.
+    pub async fn post(&self, path: &str, json: String, retry: Retry) -> Result<Result<(), Failure>> {
         let mut request = request(&format!("{}/{path}", self.root), json.into())?;
         *request.method_mut() = Method::POST;
         request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Ok(self.client.send(request, Duration::ZERO).await?.map(drop))
+        Ok(self.client.send(request, retry).await?.map(drop))
     }
 
-    /// False too if the catalog will not say.
-    pub async fn lacks_namespace(&self, schema_name: &str) -> Result<bool> {
+    /// A namespace's properties, or `None` if it does not exist. Empty if the catalog will not say.
+    pub async fn namespace_properties(&self, schema_name: &str) -> Result<Option<Options>> {
+        #[derive(Deserialize)]
+        struct Namespace {
+            properties: Option<serde_json::Map<String, serde_json::Value>>,
+        }
         let url = format!("{}/namespaces/{}", self.root, self.namespace(schema_name));
-        let outcome = self.client.send(request(&url, HttpRequestBody::empty())?, http::RETRY_WINDOW).await?;
-        Ok(outcome.is_err_and(|failure| failure.status() == Some(404)))
+        Ok(match self.client.send(request(&url, HttpRequestBody::empty())?, Retry::Transient).await? {
+            Ok(answer) => Some(texts(parse(&answer).ok().and_then(|Namespace { properties }| properties))),
+            Err(failure) => (failure.status() != Some(404)).then(Options::new),
+        })
     }
 
     /// The paths of a table's siblings and of the table.
@@ -228,6 +233,8 @@ pub async fn load_table(address: &Address) -> Result<Arc<LoadedTable>> {
             error.state = SqlState::UNDEFINED_TABLE;
             error.message =
                 format!("table \"{}.{}\" does not exist", address.schema_name, address.table_name);
+        } else if error.state == SqlState::WRONG_OBJECT_TYPE {
+            error.message = "it is not an Iceberg table".into();
         }
         error
     })?;

@@ -2,6 +2,7 @@
 //! credentials, and the wording of errors.
 
 mod change;
+mod upload;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta};
 use tokio::sync::Semaphore;
 
-pub use self::change::{Listed, Upload};
+pub use self::change::Listed;
+pub use self::upload::Upload;
 use super::http::{Cause, Failure};
 use super::memo::{self, Key};
 use super::rest::{self, Vended};
@@ -124,6 +126,11 @@ impl Storage {
         Ok((memo::load(key, async move { stores::open(&bucket, &server.options, &vended) }).await?, path))
     }
 
+    /// False where the service removes unused files itself.
+    pub fn may_delete(&self, location: &str) -> bool {
+        !stores::forbids_deletes(location, &self.vended.lock().options_for(location))
+    }
+
     /// Names the file among all stores, whoever reads it.
     pub async fn identity(&self, location: &str) -> Result<Key> {
         let vended = self.vended.lock().clone();
@@ -140,6 +147,9 @@ impl Storage {
         let whole = options.range.is_none();
         let found = match store.objects.get_opts(&path, options).await {
             Err(object_store::Error::NotModified { .. }) => return Ok(None),
+            Err(object_store::Error::Generic { source, .. }) if !whole && is_about_range(&*source) => {
+                return Err(Refusal::Other(truncated()));
+            }
             found => found.map_err(|error| refusal(&error, &store))?,
         };
         let meta = found.meta.clone();
@@ -280,6 +290,12 @@ fn truncated() -> Error {
     damaged("it is truncated: the table's metadata gives a greater length")
 }
 
+/// The library keeps the types of its range errors private.
+fn is_about_range(error: &(dyn std::error::Error + 'static)) -> bool {
+    let cause = std::iter::successors(Some(error), |link| (*link).source()).last().unwrap_or(error);
+    Failure::behind(error, "").is_none() && cause.to_string().to_lowercase().contains("range")
+}
+
 fn refusal(error: &object_store::Error, store: &Store) -> Refusal {
     let missing = || {
         Error::new(SqlState::UNDEFINED_FILE, "it does not exist")
@@ -292,16 +308,11 @@ fn refusal(error: &object_store::Error, store: &Store) -> Refusal {
         return Refusal::Other(match (error, system) {
             (object_store::Error::NotFound { .. }, _) => missing(),
             (_, Some(system)) => Error::new(SqlState::of_file(system), system.kind().to_string()),
-            // The library keeps the types of its range errors private.
-            _ if error.to_string().to_lowercase().contains("range") => truncated(),
             _ => Error::new(SqlState::IO_ERROR, "the store's answer is not that of an object store"),
         });
     };
     let mut error = Error::from(&failure);
-    // Of a store's answer only the code is shown. The rest may repeat the path or a key.
-    let body = String::from_utf8_lossy(failure.body());
-    let code = body.split_once("<Code>").and_then(|(_, rest)| Some(rest.split_once("</Code>")?.0));
-    if let Some(code) = code.filter(|code| code.len() < 64 && code.chars().all(char::is_alphanumeric)) {
+    if let Some(code) = failure.store_code() {
         error.message = format!("{} ({code})", error.message);
     }
     match (&failure.cause, failure.status()) {

@@ -1,5 +1,9 @@
 //! Makes a draft part of its table: through a REST catalog, or as a new metadata file.
+//!
+//! A catalog's word is not enough. Some accept both of two commits that arrive together and keep one,
+//! so a commit is done only when the table, read afresh, does not contradict it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +15,8 @@ use super::document::{Document, Update};
 use super::snapshot::Staging;
 use super::{Draft, blame};
 use crate::error::{Error, Result, SqlState};
-use crate::iceberg::http::Failure;
+use crate::iceberg::http::{Failure, Retry};
+use crate::iceberg::metadata::Metadata;
 use crate::iceberg::rest::{self, Catalog};
 use crate::iceberg::{Table, current_metadata};
 
@@ -20,6 +25,9 @@ const RACE_WINDOW: Duration = Duration::from_secs(30);
 /// How long it tries to learn the outcome of a request that got no clear answer.
 const DOUBT_WINDOW: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const FIRST_PAUSE_IF_THROTTLED: Duration = Duration::from_millis(100);
+/// How many times a catalog may acknowledge a commit without showing it.
+const MOST_DROPS: usize = 5;
 const USUAL_PREVIOUS_VERSIONS: usize = 100;
 
 /// A commit as the catalog is asked for it.
@@ -36,6 +44,10 @@ struct Committing {
     /// A request that the catalog may have acted on, or may yet, and when it was first sent.
     in_doubt: Option<(Request, Instant)>,
     was_ever_in_doubt: bool,
+    /// How many times the catalog has acknowledged the commit, and then not shown it.
+    drops: usize,
+    /// Why the last request failed, if another may follow it.
+    failure: Option<Failure>,
 }
 
 enum Step {
@@ -45,7 +57,8 @@ enum Step {
 
 /// Whether the catalog has said that it did not act.
 fn is_refusal(failure: &Failure) -> bool {
-    failure.status().is_some_and(|status| (300..500).contains(&status) && status != 408)
+    failure.is_throttled()
+        || failure.status().is_some_and(|status| (300..500).contains(&status) && status != 408)
 }
 
 impl Draft {
@@ -55,20 +68,38 @@ impl Draft {
             return Ok(None);
         }
         let (address, started) = (self.base.address.clone(), Instant::now());
-        let mut committing =
-            Committing { draft: self, staging: Staging::new(), in_doubt: None, was_ever_in_doubt: false };
+        let mut committing = Committing {
+            draft: self,
+            staging: Staging::new(),
+            in_doubt: None,
+            was_ever_in_doubt: false,
+            drops: 0,
+            failure: None,
+        };
         for attempt in 0_u32.. {
-            match (committing.step().await, &committing.in_doubt) {
+            let (outcome, failure) = (committing.step().await, committing.failure.take());
+            let throttling = failure.as_ref().filter(|failure| failure.is_throttled());
+            let asked = failure.as_ref().map(Failure::retry_after).unwrap_or_default();
+            match (outcome, &committing.in_doubt) {
                 (Ok(Step::Done(snapshot_id)), _) => return Ok(snapshot_id),
-                (outcome, Some((request, since))) if since.elapsed() > DOUBT_WINDOW => {
+                (outcome, Some((request, since)))
+                    if since.elapsed() > DOUBT_WINDOW || committing.drops >= MOST_DROPS =>
+                {
                     return Err(blame(&address, unknown(request, outcome.err())));
                 }
                 (Err(error), None) => return Err(error),
-                (_, None) if started.elapsed() > RACE_WINDOW => break,
+                (_, None) if started.elapsed() + asked > RACE_WINDOW => match throttling {
+                    Some(failure) => return Err(blame(&address, rest::explain(failure))),
+                    None => break,
+                },
                 _ => {}
             }
+            let first = if throttling.is_some() { FIRST_PAUSE_IF_THROTTLED } else { FIRST_PAUSE };
             let jitter = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 256.0;
-            tokio::time::sleep((FIRST_PAUSE * (1 << attempt.min(6))).mul_f64(0.5 + jitter)).await;
+            let pause = (first * (1 << attempt.min(6))).mul_f64(0.5 + jitter).max(asked);
+            let left =
+                committing.in_doubt.as_ref().map(|(_, since)| DOUBT_WINDOW.saturating_sub(since.elapsed()));
+            tokio::time::sleep(left.map_or(pause, |left| pause.min(left))).await;
         }
         Err(conflict(&address, "Other commits kept coming first."))
     }
@@ -147,6 +178,21 @@ fn unknown(request: &Request, last: Option<Error>) -> Error {
         .hint(hint)
 }
 
+/// Whether another snapshot has this sequence number.
+fn is_taken(metadata: &Metadata, sequence_number: i64) -> bool {
+    metadata.snapshots.iter().any(|other| other.sequence_number == Some(sequence_number))
+}
+
+/// Java's catalogs before Iceberg 1.9 take one snapshot in each removal.
+fn one_at_a_time(update: &Update) -> Vec<Update> {
+    match update {
+        Update::RemoveSnapshots { snapshot_ids } => {
+            snapshot_ids.iter().map(|id| Update::RemoveSnapshots { snapshot_ids: vec![*id] }).collect()
+        }
+        _ => vec![update.clone()],
+    }
+}
+
 impl Committing {
     async fn step(&mut self) -> Result<Step> {
         let address = self.draft.base.address.clone();
@@ -155,8 +201,7 @@ impl Committing {
             match request.snapshot {
                 Some((id, _)) if metadata.snapshot(id).is_ok() => return Ok(Step::Done(Some(id))),
                 // Another snapshot has its place, so it never will be taken.
-                Some((_, number))
-                    if metadata.snapshots.iter().any(|other| other.sequence_number == Some(number)) => {}
+                Some((_, number)) if is_taken(&metadata, number) => {}
                 // The same request again: its requirements let only one of the two succeed.
                 Some(_) => return self.send().await,
                 None if self.draft.changes.updates.iter().any(Update::is_structural)
@@ -174,17 +219,17 @@ impl Committing {
         let staged = self.staging.stage(&self.draft, &Document::parse(&self.draft.metadata.text)?).await?;
 
         #[derive(Serialize)]
-        struct Body<'a> {
+        struct Body {
             identifier: Json,
             requirements: Vec<Json>,
-            updates: Vec<&'a Update>,
+            updates: Vec<Update>,
         }
         let updates =
             self.draft.changes.updates.iter().chain(staged.iter().flat_map(|staged| &staged.updates));
         let body = Body {
             identifier: json!({"namespace": address.schema_name.split('.').collect::<Vec<_>>(), "name": address.table_name}),
             requirements: self.draft.requirements(staged.is_some())?,
-            updates: updates.collect(),
+            updates: updates.flat_map(one_at_a_time).collect(),
         };
         if body.updates.is_empty() {
             return Ok(Step::Done(None));
@@ -198,24 +243,68 @@ impl Committing {
     async fn post(draft: &Draft, request: &Request) -> Result<Result<(), Failure>> {
         let address = &draft.base.address;
         let catalog: Arc<Catalog> = Catalog::connect(&address.server).await?;
-        catalog.post(&catalog.paths(address)?.1, request.body.clone()).await
+        catalog.post(&catalog.paths(address)?.1, request.body.clone(), Retry::Never).await
     }
 
     /// A refusal of this one says nothing of the one before it, so only success ends the doubt.
-    async fn send(&self) -> Result<Step> {
+    async fn send(&mut self) -> Result<Step> {
         let Some((request, _)) = &self.in_doubt else { return Ok(Step::Again) };
-        Self::post(&self.draft, request).await?.map_err(|failure| rest::explain(&failure))?;
-        Ok(Step::Done(request.snapshot.map(|(id, _)| id)))
+        let snapshot = request.snapshot;
+        Self::post(&self.draft, request)
+            .await?
+            .map_err(|failure| rest::explain(self.failure.insert(failure)))?;
+        self.confirm(snapshot).await
+    }
+
+    /// Checks an acknowledgement against the table. If that cannot be read, the catalog is believed.
+    async fn confirm(&mut self, snapshot: Option<(i64, i64)>) -> Result<Step> {
+        let shown = current_metadata(&self.draft.base.address, None).await;
+        if !shown.and_then(|(metadata, ..)| self.is_missing_from(&metadata, snapshot)).unwrap_or(false) {
+            return Ok(Step::Done(snapshot.map(|(id, _)| id)));
+        }
+        self.drops += 1;
+        Err(Error::new(SqlState::FDW_ERROR, "the catalog acknowledged the commit, but does not show it"))
+    }
+
+    /// False if later commits may have hidden it.
+    fn is_missing_from(&self, metadata: &Metadata, snapshot: Option<(i64, i64)>) -> Result<bool> {
+        let draft = &self.draft;
+        if let Some((id, number)) = snapshot {
+            let last = || Ok::<_, Error>(Document::parse(&metadata.text)?.number("last-sequence-number"));
+            return Ok(
+                metadata.snapshot(id).is_err() && (is_taken(metadata, number) || last()? < Some(number))
+            );
+        }
+        let keeps_removed = |update: &Update| match update {
+            Update::RemoveSnapshots { snapshot_ids } => {
+                let kept: HashSet<_> = metadata.snapshots.iter().map(|kept| kept.snapshot_id).collect();
+                snapshot_ids.iter().any(|id| kept.contains(id))
+            }
+            _ => false,
+        };
+        let (before, wanted) = (structure(&draft.base.metadata)?, structure(&draft.metadata)?);
+        Ok((before != wanted && structure(metadata)? == before)
+            || draft.changes.updates.iter().any(keeps_removed))
+    }
+
+    fn doubt(&mut self, request: Request) {
+        (self.in_doubt, self.was_ever_in_doubt) = (Some((request, Instant::now())), true);
     }
 
     async fn first_send(&mut self, request: Request) -> Result<Step> {
         let outcome = match Self::post(&self.draft, &request).await {
-            Ok(Ok(())) => return Ok(Step::Done(request.snapshot.map(|(id, _)| id))),
-            Ok(Err(failure)) if !is_refusal(&failure) => {
-                (self.in_doubt, self.was_ever_in_doubt) = (Some((request, Instant::now())), true);
-                return Err(rest::explain(&failure));
+            Ok(Ok(())) => {
+                let outcome = self.confirm(request.snapshot).await;
+                return outcome.inspect_err(|_| self.doubt(request));
             }
-            Ok(Err(failure)) if matches!(failure.status(), Some(409 | 429)) => Ok(Step::Again),
+            Ok(Err(failure)) if !is_refusal(&failure) => {
+                self.doubt(request);
+                return Err(rest::explain(self.failure.insert(failure)));
+            }
+            Ok(Err(failure)) if failure.status() == Some(409) || failure.is_throttled() => {
+                self.failure = Some(failure);
+                Ok(Step::Again)
+            }
             Ok(Err(failure)) => Err(rest::explain(&failure)),
             Err(error) => Err(error),
         };

@@ -20,12 +20,13 @@ use crate::iceberg::{DataFile, Table};
 use crate::source::Address;
 
 /// What a draft relies on in a data file.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub enum Claim {
     /// It deletes some rows, which were live under these equality deletes.
     Rows(Key),
-    /// It replaces the file by the rows that these deletes left.
-    Whole(Key),
+    /// It replaces the file by the rows that are live in `source`. Equality deletes after
+    /// `kept_sequence_number` will apply to the new files as they would have to this one.
+    Whole { source: Arc<Table>, kept_sequence_number: Option<i64> },
 }
 
 fn digest(deletes: &[Arc<DataFile>]) -> Key {
@@ -34,12 +35,22 @@ fn digest(deletes: &[Arc<DataFile>]) -> Key {
 
 impl Claim {
     pub fn rows(table: &Table, file: &DataFile) -> Self {
-        Self::Rows(digest(&table.contents.deletes.equality_files(file)))
+        Self::Rows(equality_digest(table, file, None))
     }
+}
 
-    pub fn whole(table: &Table, file: &DataFile) -> Self {
-        Self::Whole(digest(&table.contents.deletes.applying_to(file)))
-    }
+fn equality_digest(table: &Table, file: &DataFile, last_sequence_number: Option<i64>) -> Key {
+    let mut deletes = table.contents.deletes.equality_files(file);
+    deletes.retain(|deletes| last_sequence_number.is_none_or(|last| deletes.sequence_number <= last));
+    digest(&deletes)
+}
+
+/// Whether the same positions of the file are deleted in both. A new delete file's entry often
+/// does not say which data files it concerns, so its rows are read.
+async fn has_same_positions(source: Arc<Table>, newer: Arc<Table>, file: Arc<DataFile>) -> Result<bool> {
+    let [before, now] = [&source, &newer].map(|table| table.contents.deletes.by_position(&file));
+    let read = |deletes| deletes::positions(&newer.storage, &newer.metadata, deletes, &file.path);
+    Ok(digest(&before) == digest(&now) || read(before).await? == read(now).await?)
 }
 
 pub fn conflict(address: &Address, detail: &str) -> Error {
@@ -100,8 +111,9 @@ impl Draft {
 
     /// Gives, for each of the base's files that the draft deletes from, what the base has deleted.
     pub(super) async fn check_claims(&self) -> Result<Vec<(Arc<DataFile>, RoaringTreemap)>> {
-        let (base, mut loads) = (&self.base, Vec::new());
+        let (base, mut loads, mut comparisons) = (&self.base, Vec::new(), Vec::new());
         let fail = |detail| conflict(&base.address, detail);
+        let deleted_meanwhile = || fail("Rows have been deleted from a file that this transaction changes.");
         if self.changes.is_spoilt {
             return Err(fail("Rows were changed while their files were being rewritten."));
         }
@@ -109,12 +121,20 @@ impl Draft {
             let file = base.contents.data_file(path);
             let file = file.ok_or_else(|| fail("A file that holds a changed row has been removed."))?.clone();
             match claim {
-                Claim::Whole(_) if *claim == Claim::whole(base, &file) => {}
-                Claim::Rows(_) if *claim == Claim::rows(base, &file) => {
+                Claim::Whole { source, kept_sequence_number: kept }
+                    if equality_digest(source, &file, *kept) == equality_digest(base, &file, *kept) =>
+                {
+                    comparisons.push(has_same_positions(source.clone(), base.clone(), file));
+                }
+                Claim::Rows(seen) if *seen == equality_digest(base, &file, None) => {
                     loads.push(already_deleted(base.clone(), file))
                 }
-                _ => return Err(fail("Rows have been deleted from a file that this transaction changes.")),
+                _ => return Err(deleted_meanwhile()),
             }
+        }
+        let comparisons = stream::iter(comparisons).buffer_unordered(FILES_AT_ONCE).boxed();
+        if comparisons.try_collect::<Vec<_>>().await?.contains(&false) {
+            return Err(deleted_meanwhile());
         }
         let found: Vec<_> =
             stream::iter(loads).map(spawn).buffered(FILES_AT_ONCE).boxed().try_collect().await?;

@@ -11,6 +11,7 @@ use super::manifests::FIRST_PARTITION_FIELD_ID;
 use super::{NewColumn, terms};
 use crate::error::{Error, Result, SqlState};
 use crate::iceberg::blame_table;
+use crate::iceberg::http::{Failure, Retry};
 use crate::iceberg::rest::{self, Catalog};
 use crate::iceberg::schema::{NestedField, RawField};
 use crate::iceberg::storage::Storage;
@@ -85,8 +86,9 @@ async fn in_catalog(address: &Address, definition: &Definition) -> Result<()> {
     let Parts { schema, spec, order, .. } = definition.parts()?;
     let mut properties = definition.properties.clone();
     properties.insert("format-version".into(), definition.format_version.to_string());
-    let table = json!({
+    let mut table = json!({
         "name": address.table_name,
+        "stage-create": false,
         "schema": schema,
         "partition-spec": spec,
         "write-order": order,
@@ -95,11 +97,12 @@ async fn in_catalog(address: &Address, definition: &Definition) -> Result<()> {
     let catalog = Catalog::connect(&address.server).await?;
     let (tables, _) = catalog.paths(address)?;
     // Asked first, since SeaweedFS answers a table in a missing namespace by spoiling that name.
-    if catalog.lacks_namespace(&address.schema_name).await? {
+    let namespace = catalog.namespace_properties(&address.schema_name).await?;
+    if namespace.is_none() {
         let levels: Vec<_> = address.schema_name.split('.').collect();
         for depth in 1..=levels.len() {
             let namespace = json!({"namespace": levels[..depth], "properties": {}});
-            match catalog.post("namespaces", namespace.to_string()).await? {
+            match catalog.post("namespaces", namespace.to_string(), Retry::Throttled).await? {
                 // A parent may exist without the caller's being allowed to make it.
                 Err(failure) if failure.status() != Some(409) && depth == levels.len() => {
                     return Err(rest::explain(&failure));
@@ -108,10 +111,41 @@ async fn in_catalog(address: &Address, definition: &Definition) -> Result<()> {
             }
         }
     }
-    catalog.post(&tables, table.to_string()).await?.map_err(|failure| match failure.status() {
+    let own = address.server.options.get("location");
+    if let Some(root) = own {
+        table["location"] = new_location(&schema_directory(root, address), address, Uuid::new_v4()).into();
+    }
+    let mut outcome = catalog.post(&tables, table.to_string(), Retry::Throttled).await?;
+    // Most catalogs choose a location, and some refuse to be given one. Glue refuses to choose.
+    let lacks_location = |failure: &Failure| {
+        own.is_none()
+            && failure.status() == Some(400)
+            && String::from_utf8_lossy(failure.body()).to_lowercase().contains("location")
+    };
+    if let Err(failure) = &outcome
+        && lacks_location(failure)
+    {
+        let parent = namespace.and_then(|mut properties| properties.remove("location"));
+        let Some(parent) = parent.filter(|parent| !parent.is_empty()) else {
+            let hint = "Give the namespace a location, or run ALTER SERVER ... OPTIONS (ADD location 's3://bucket/path').";
+            return Err(rest::explain(failure).hint(hint));
+        };
+        table["location"] = new_location(&parent, address, Uuid::new_v4()).into();
+        outcome = catalog.post(&tables, table.to_string(), Retry::Throttled).await?;
+    }
+    outcome.map_err(|failure| match failure.status() {
         Some(409) => Error::new(SqlState::DUPLICATE_TABLE, "it already exists"),
         _ => rest::explain(&failure),
     })
+}
+
+fn schema_directory(root: &str, address: &Address) -> String {
+    format!("{}/{}", root.trim_end_matches('/'), directory(&address.schema_name))
+}
+
+/// No two tables share a directory, so one's orphans are never another's files.
+fn new_location(parent: &str, address: &Address, uuid: Uuid) -> String {
+    format!("{}/{}-{uuid}", parent.trim_end_matches('/'), directory(&address.table_name))
 }
 
 /// A name as part of a path that every store and engine takes.
@@ -124,10 +158,8 @@ async fn first_metadata_file(address: &Address, definition: &Definition) -> Resu
     let Parts { schema, last_column_id, spec, order } = definition.parts()?;
     let warehouse =
         address.server.options.get("warehouse").ok_or_else(|| invalid("option \"warehouse\" is not set"))?;
-    let (warehouse, uuid) = (warehouse.trim_end_matches('/'), Uuid::new_v4());
-    // No two tables share a directory, so one's orphans are never another's files.
-    let location =
-        format!("{warehouse}/{}/{}-{uuid}", directory(&address.schema_name), directory(&address.table_name));
+    let uuid = Uuid::new_v4();
+    let location = new_location(&schema_directory(warehouse, address), address, uuid);
     let partition_fields = spec["fields"].as_array().map_or(0, Vec::len) as i32;
     let mut document = json!({
         "format-version": definition.format_version,

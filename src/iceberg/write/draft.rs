@@ -59,7 +59,7 @@ impl Changes {
     }
 
     pub fn removes(&self, file: &DataFile) -> bool {
-        self.is_truncated || matches!(self.claims.get(&file.path), Some(Claim::Whole(_)))
+        self.is_truncated || matches!(self.claims.get(&file.path), Some(Claim::Whole { .. }))
     }
 }
 
@@ -193,23 +193,35 @@ impl Draft {
     }
 
     /// Puts what [`super::rewrite`] made of some files in their place.
+    ///
+    /// The new files take the sequence number of the snapshot that was read. So the equality deletes
+    /// that others commit meanwhile apply to them, and are no conflict.
     pub fn replace(&mut self, files: &[Arc<DataFile>], written: Written) {
         let source = written.source.unwrap_or_else(|| self.table());
         let paths: HashSet<_> = files.iter().map(|file| &file.path).collect();
+        let spec_id = self.metadata.default_spec_id;
         let changes = self.edit();
         let mut own = HashSet::new();
         changes
             .added
             .retain(|added| !(paths.contains(&added.file.path) && own.insert(added.file.path.clone())));
+        // Rows that are not committed yet are newer than any delete.
+        let read =
+            source.snapshot_id.filter(|_| own.is_empty()).and_then(|id| source.metadata.snapshot(id).ok());
+        let sequence_number = read.map(|snapshot| snapshot.sequence_number.unwrap_or(0));
         for file in files {
             let deleted = Arc::make_mut(&mut changes.deleted).remove(&file.path);
             changes.is_spoilt |= deleted.as_ref() != source.deleted.get(&file.path);
             if !own.contains(&file.path) {
                 changes.is_spoilt |= changes.removes(file);
-                changes.claims.insert(file.path.clone(), Claim::whole(&source, file));
+                // Equality deletes apply within a partition, and rows of an old spec change theirs.
+                let kept_sequence_number = sequence_number.filter(|_| file.spec.spec_id == spec_id);
+                changes
+                    .claims
+                    .insert(file.path.clone(), Claim::Whole { source: source.clone(), kept_sequence_number });
             }
         }
-        changes.added.extend(written.files);
+        changes.added.extend(written.files.iter().map(|added| added.numbered(sequence_number)));
     }
 
     pub fn merge_manifests(&mut self) {

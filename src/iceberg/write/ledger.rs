@@ -95,7 +95,8 @@ impl Ledger {
             });
             files
         };
-        let deletes: Vec<_> = unused.iter().map(|file| storage.delete(file)).collect();
+        let deletes: Vec<_> =
+            unused.iter().filter(|file| storage.may_delete(file)).map(|file| storage.delete(file)).collect();
         let _ = stream::iter(deletes)
             .buffer_unordered(DELETES_AT_ONCE)
             .map_ok(|()| removed())

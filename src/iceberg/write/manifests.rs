@@ -120,7 +120,7 @@ impl Template {
             })
         })?;
         let with = |status| entries.iter().filter(move |entry| entry.status == status);
-        let oldest = with(EXISTING).filter_map(|entry| entry.sequence_number).min();
+        let oldest = with(ADDED).chain(with(EXISTING)).filter_map(|entry| entry.sequence_number).min();
         let listed = ManifestFile {
             path: String::new(),
             length: Some(bytes.len() as i64),

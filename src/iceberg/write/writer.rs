@@ -52,6 +52,16 @@ pub struct Added {
     pub file: Arc<DataFile>,
 }
 
+impl Added {
+    /// With this data sequence number, if one is given, in place of its commit's.
+    pub fn numbered(self: &Arc<Self>, sequence_number: Option<i64>) -> Arc<Self> {
+        let Some(number) = sequence_number else { return self.clone() };
+        let mut file = DataFile::clone(&self.file);
+        file.sequence_number = number;
+        Arc::new(Self { entry: Entry { sequence_number, ..self.entry.clone() }, file: Arc::new(file) })
+    }
+}
+
 pub struct Written {
     pub rows: u64,
     pub(super) files: Vec<Arc<Added>>,

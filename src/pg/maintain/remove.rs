@@ -82,8 +82,9 @@ fn remove_orphans(
 impl Maintenance {
     fn expire(&self, cutoff_ms: i64, last: usize) -> Result<String> {
         self.require_own_files()?;
+        let is_left_to_service = maintain::is_swept_by_service(&self.table);
         // This catalog is copied with its database, and the original may need what the copy does not.
-        if self.is_embedded() {
+        if self.is_embedded() && !is_left_to_service {
             let listing = self.report.watch(Phase::Listing, |_| Listing::of_metadata(self.table.clone()))?;
             self.reopen_in_step_with(&listing)?;
         }
@@ -101,7 +102,11 @@ impl Maintenance {
         let removal = Removal { before, snapshot_ids, after: after.clone(), pins, in_use_since_ms };
         let freed = self.report.watch(Phase::Reading, |progress| removal.freed(progress))?;
         if !freed.locations.is_empty() {
-            outcome += &format!(", and deleted {}", count(freed.locations.len(), "file"));
+            let files = count(freed.locations.len(), "file");
+            outcome += &match is_left_to_service {
+                true => format!(", and left {files} for the service to delete"),
+                false => format!(", and deleted {files}"),
+            };
             self.delete(after, freed.locations)?;
         }
         in_use += freed.in_use;
@@ -142,6 +147,12 @@ impl Maintenance {
     /// for, or has committed before the catalog is asked.
     fn find_orphans(&self, cutoff_ms: i64) -> Result<(Arc<Table>, orphans::Orphans)> {
         self.require_own_files()?;
+        if maintain::is_swept_by_service(&self.table) {
+            let message = format!("cannot remove orphans of table \"{}\"", self.table.address.label);
+            return Err(Error::unsupported(message)
+                .detail("Its service removes unused files itself, and lets nobody else delete them.")
+                .hint("In S3 Tables, set the table bucket's unreferenced file removal."));
+        }
         let listing = self.report.watch(Phase::Listing, |_| Listing::of_all(self.table.clone()))?;
         let cutoff_ms = self.in_use_since_ms(Users::Writers)?.unwrap_or(cutoff_ms).min(cutoff_ms);
         let table = self.reopen_in_step_with(&listing)?;

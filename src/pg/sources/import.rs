@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use pgrx::pg_sys::{self, ImportForeignSchemaType, Oid};
 use pgrx::{PgList, pg_extern, pg_guard};
 
@@ -12,7 +13,17 @@ use crate::pg::{report, sql, wait};
 use crate::source::names::{local_names, truncated};
 use crate::source::options::Object;
 use crate::source::validate::closest;
-use crate::source::{self, Address, Kind, Options, Server};
+use crate::source::{self, Address, Description, Kind, Options, Server};
+
+const TABLES_AT_ONCE: usize = 16;
+/// What can be wrong with one table of a catalog alone: it is of another kind or format, it has been
+/// dropped since it was listed, or the caller may not see it.
+const OWN_FAULTS: [SqlState; 4] = [
+    SqlState::WRONG_OBJECT_TYPE,
+    SqlState::FEATURE_NOT_SUPPORTED,
+    SqlState::UNDEFINED_TABLE,
+    SqlState::INVALID_AUTHORIZATION,
+];
 
 enum Selection {
     Only(Vec<String>),
@@ -99,7 +110,36 @@ fn import(
             options.into(),
         )
     };
-    create_tables(server.kind, &chosen.map(locate).collect::<Result<Vec<_>>>()?)
+    let addresses = chosen.map(locate).collect::<Result<Vec<_>>>()?;
+    match (server.kind, selection) {
+        (Kind::Iceberg, Selection::Except(_)) => create_readable_tables(addresses),
+        _ => create_tables(server.kind, &addresses),
+    }
+}
+
+/// Names each table that it leaves out. It is an error if that is all of them.
+fn create_readable_tables(addresses: Vec<Address>) -> Result<()> {
+    async fn describe(address: Address) -> Result<(Address, Result<Vec<Description>>)> {
+        match source::describe(Kind::Iceberg, vec![address.clone()]).await {
+            Err(error) if !OWN_FAULTS.contains(&error.state) => Err(error),
+            outcome => Ok((address, outcome)),
+        }
+    }
+    let described = stream::iter(addresses).map(describe).buffered(TABLES_AT_ONCE).boxed();
+    let described: Vec<_> = wait::block_on(described.try_collect())?;
+    let has_readable = described.iter().any(|(_, outcome)| outcome.is_ok());
+    for (address, outcome) in described {
+        match outcome {
+            Ok(tables) => {
+                tables.iter().try_for_each(|table| sql::run(&definition::create_table(&address, table)))?
+            }
+            Err(error) if has_readable => {
+                report::notice(error.hint("The other tables are imported without it."))
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 fn create_tables(kind: Kind, addresses: &[Address]) -> Result<()> {

@@ -16,7 +16,6 @@ use super::entry::Entry;
 use super::{Draft, deletions, manifests};
 use crate::error::{Error, Result};
 use crate::iceberg::DataFile;
-use crate::iceberg::contents::Contents;
 use crate::iceberg::deletes::{self, Partition};
 use crate::iceberg::manifest::{Content, ManifestFile};
 use crate::iceberg::memo::Key;
@@ -91,7 +90,7 @@ impl Staging {
         }
         delta.removed.extend(gone.into_iter().map(|file| (identity(&file), file)));
         if !delta.removed.is_empty() || !superseded.is_empty() || changes.drops_traces {
-            let idle = idle_deletes(&base.contents, &delta.removed, &superseded);
+            let idle = idle_deletes(draft, &delta.removed, &superseded);
             delta.removed.extend(idle.into_iter().map(|file| (identity(&file), file)));
         }
 
@@ -177,13 +176,14 @@ impl Staging {
     }
 }
 
-/// The delete files that apply to none of the data files that stay. `superseded` pairs a data file
+/// The delete files that apply to none of the data files that stay or are added. `superseded` pairs a data file
 /// with a delete file that it no longer needs.
 fn idle_deletes(
-    contents: &Contents,
+    draft: &Draft,
     removed: &HashMap<Identity, Arc<DataFile>>,
     superseded: &HashSet<(Box<str>, Identity)>,
 ) -> Vec<Arc<DataFile>> {
+    let contents = &draft.base.contents;
     if contents.delete_files.is_empty() {
         return Vec::new();
     }
@@ -196,9 +196,8 @@ fn idle_deletes(
             *first = file;
         }
     }
-    needed.extend(
-        oldest.values().flat_map(|file| contents.deletes.equality_files(file)).map(|file| identity(&file)),
-    );
+    let files = oldest.into_values().chain(draft.changes.added.iter().map(|added| &added.file));
+    needed.extend(files.flat_map(|file| contents.deletes.equality_files(file)).map(|file| identity(&file)));
     contents.delete_files.iter().filter(|file| !needed.contains(&identity(file))).cloned().collect()
 }
 

@@ -3,16 +3,22 @@
 //! A server's own options come before what its catalog vends. Without either, requests go unsigned:
 //! the machine's credentials are used only under `use_machine_credentials`.
 
+mod azure;
+mod link;
+
 use std::sync::Arc;
 
 use object_store::aws::{AmazonS3Builder, AwsCredential, AwsCredentialProvider};
-use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 use object_store::local::LocalFileSystem;
+use object_store::multipart::MultipartStore;
 use object_store::path::Path;
-use object_store::{ObjectStore, RetryConfig, StaticCredentialProvider};
+use object_store::{ObjectStore, ObjectStoreExt, RetryConfig, StaticCredentialProvider};
 use url::Url;
 
+use self::azure::Container;
+pub use self::link::EMPTY_PART;
+use self::link::{Link, mark_empty_parts};
 use super::http::{Connector, RETRY_WINDOW};
 use super::memo::Weigh;
 use crate::error::{Error, Result, SqlState};
@@ -34,13 +40,31 @@ pub enum Bucket {
     Local,
     S3(String),
     Gcs(String),
-    Azure { account: String, container: String },
+    Azure(Container),
 }
 
 pub struct Store {
     pub objects: Arc<dyn ObjectStore>,
     /// Where requests go. With the bucket, it tells one store's files from another's.
     pub endpoint: String,
+    /// The same store, for uploads whose parts may each have other credentials. Not for local files.
+    pub multipart: Option<Arc<dyn MultipartStore>>,
+    /// Only for S3.
+    link: Option<Link>,
+}
+
+impl Store {
+    fn remote(store: impl ObjectStore + MultipartStore, endpoint: String) -> Self {
+        let store = Arc::new(store);
+        Self { objects: store.clone(), endpoint, multipart: Some(store), link: None }
+    }
+
+    pub async fn delete(&self, path: &Path) -> object_store::Result<()> {
+        match &self.link {
+            Some(link) => link.delete(path).await,
+            None => self.objects.delete(path).await,
+        }
+    }
 }
 
 impl Weigh for Store {
@@ -91,6 +115,9 @@ pub fn locate(location: &str) -> Result<(Bucket, Path)> {
         Path::parse(text)
             .map_err(|_| invalid("its path has an empty, \".\" or \"..\" part, or a control code"))
     };
+    if location.contains(EMPTY_PART) {
+        return Err(invalid("its path has a Unicode noncharacter"));
+    }
     let local = location.strip_prefix("file://localhost").or(location.strip_prefix("file:"));
     if let Some(absolute) = local.unwrap_or(location).strip_prefix('/') {
         let parts: Vec<_> = absolute.split('/').filter(|part| !part.is_empty()).collect();
@@ -105,16 +132,14 @@ pub fn locate(location: &str) -> Result<(Bucket, Path)> {
         "s3" | "s3a" | "s3n" => Bucket::S3(name(authority, "bucket")?),
         "gs" | "gcs" => Bucket::Gcs(name(authority, "bucket")?),
         "abfs" | "abfss" | "wasb" | "wasbs" => {
-            let (container, host) = authority.split_once('@').unwrap_or((authority, ""));
-            let account = host.split('.').next().unwrap_or_default().to_owned();
-            Bucket::Azure { account, container: name(container, "container")? }
+            return Ok((Bucket::Azure(Container::parse(authority)?), path(key)?));
         }
         _ => {
             return Err(Error::unsupported(format!("storage scheme \"{scheme}\" is not supported"))
                 .hint("Weir reads s3, gs, abfs and file locations."));
         }
     };
-    Ok((bucket, path(key)?))
+    Ok((bucket, path(&mark_empty_parts(key))?))
 }
 
 /// The keys named `{prefix}.access-key-id` and so on.
@@ -145,7 +170,11 @@ pub fn signing_keys(own: &Options) -> Result<AwsCredentialProvider> {
         return Err(Error::new(SqlState::INVALID_AUTHORIZATION, "there are no keys to sign requests with")
             .hint("Set \"client.access-key-id\" and \"client.secret-access-key\" on the user mapping."));
     }
-    let any_bucket = AmazonS3Builder::from_env().with_bucket_name("unused").with_http_connector(Connector);
+    machine_keys(AmazonS3Builder::from_env())
+}
+
+fn machine_keys(environment: AmazonS3Builder) -> Result<AwsCredentialProvider> {
+    let any_bucket = environment.with_bucket_name("unused").with_http_connector(Connector);
     Ok(any_bucket.build().map_err(unusable)?.credentials().clone())
 }
 
@@ -166,24 +195,57 @@ fn resume() -> RetryConfig {
 
 pub fn open(bucket: &Bucket, own: &Options, vended: &Options) -> Result<Store> {
     match bucket {
-        Bucket::Local => Ok(Store { objects: Arc::new(LocalFileSystem::new()), endpoint: String::new() }),
+        Bucket::Local => Ok(Store {
+            objects: Arc::new(LocalFileSystem::new()),
+            endpoint: String::new(),
+            multipart: None,
+            link: None,
+        }),
         Bucket::S3(bucket) => s3(bucket, own, vended),
         Bucket::Gcs(bucket) => gcs(bucket, own, vended),
-        Bucket::Azure { account, container } => azure(account, container, own, vended),
+        Bucket::Azure(container) => container.open(own, vended),
+    }
+}
+
+/// Whether the service removes unused files itself, and lets nobody else, as S3 Tables does.
+pub fn forbids_deletes(location: &str, vended: &Options) -> bool {
+    const SETTING: &str = "s3.delete-enabled";
+    let Ok((Bucket::S3(bucket), _)) = locate(location) else { return false };
+    bucket.ends_with("--table-s3") || (vended.contains_key(SETTING) && !is_on(vended, SETTING))
+}
+
+/// Asks for the server-side encryption that the catalog names.
+fn encrypting(builder: AmazonS3Builder, vended: &Options) -> Result<AmazonS3Builder> {
+    let (kind, key) = (vended.get("s3.sse.type").map(|kind| kind.to_lowercase()), vended.get("s3.sse.key"));
+    let of_kind = |builder: AmazonS3Builder, kind| {
+        Ok(builder.with_config("aws_server_side_encryption".parse().map_err(unusable)?, kind))
+    };
+    match (kind.as_deref(), key.filter(|key| !key.is_empty())) {
+        (None | Some("none"), _) => Ok(builder),
+        (Some("s3"), _) => of_kind(builder, "AES256"),
+        (Some("kms"), Some(key)) => Ok(builder.with_sse_kms_encryption(key)),
+        (Some("kms"), None) => of_kind(builder, "aws:kms"),
+        (Some("dsse-kms"), Some(key)) => Ok(builder.with_dsse_kms_encryption(key)),
+        (Some("dsse-kms"), None) => of_kind(builder, "aws:kms:dsse"),
+        (Some("custom"), Some(key)) => Ok(builder.with_ssec_encryption(key)),
+        _ => Err(Error::unsupported("the catalog's \"s3.sse.type\" is unknown, or lacks its \"s3.sse.key\"")),
     }
 }
 
 fn s3(bucket: &str, own: &Options, vended: &Options) -> Result<Store> {
-    let keys = aws_keys(own, "s3")?.or(aws_keys(vended, "s3")?).or(aws_keys(own, "client")?);
-    let builder = match keys {
-        Some(keys) if !is_on(own, "s3.anonymous") => AmazonS3Builder::new().with_credentials(keys),
-        None if uses_machine(own) && !is_on(own, "s3.anonymous") => AmazonS3Builder::from_env(),
+    let region = region(&[own, vended], &["s3.region", "client.region", "rest.signing-region"])?;
+    let keys = match aws_keys(own, "s3")?.or(aws_keys(vended, "s3")?).or(aws_keys(own, "client")?) {
+        _ if is_on(own, "s3.anonymous") => None,
+        None if uses_machine(own) => Some(machine_keys(AmazonS3Builder::from_env().with_region(&region))?),
+        keys => keys,
+    };
+    let builder = match &keys {
+        Some(keys) => AmazonS3Builder::new().with_credentials(keys.clone()),
         // Without keys of some kind the builder would set up the instance metadata client.
-        _ => {
+        None => {
             AmazonS3Builder::new().with_access_key_id("").with_secret_access_key("").with_skip_signature(true)
         }
     };
-    let region = region(&[own, vended], &["s3.region", "client.region", "rest.signing-region"])?;
     let (mut url, virtual_hosted) = match own.get("s3.endpoint").or(vended.get("s3.endpoint")) {
         Some(endpoint) => (http_url(endpoint, "s3.endpoint")?, is_on(own, "s3.force-virtual-addressing")),
         None => {
@@ -194,14 +256,16 @@ fn s3(bucket: &str, own: &Options, vended: &Options) -> Result<Store> {
         let host = format!("{bucket}.{}", url.host_str().unwrap_or_default());
         url.set_host(Some(&host)).map_err(|_| invalid("the bucket and \"s3.endpoint\" make no host name"))?;
     }
-    let builder = builder
+    let bucket_url = if virtual_hosted { base(&url) } else { format!("{}/{bucket}", base(&url)) };
+    let link = Link { bucket_url, signing: keys.map(|keys| (keys, region.clone())) };
+    let builder = encrypting(builder, vended)?
         .with_bucket_name(bucket)
         .with_region(region)
         .with_endpoint(base(&url))
         .with_virtual_hosted_style_request(virtual_hosted)
         .with_retry(resume())
-        .with_http_connector(Connector);
-    Ok(Store { objects: Arc::new(builder.build().map_err(unusable)?), endpoint: base(&url) })
+        .with_http_connector(link.clone());
+    Ok(Store { link: Some(link), ..Store::remote(builder.build().map_err(unusable)?, base(&url)) })
 }
 
 /// A bearer token works for whoever receives it, so the host comes from where the token does.
@@ -230,46 +294,6 @@ fn gcs(bucket: &str, own: &Options, vended: &Options) -> Result<Store> {
         .with_bucket_name(bucket)
         .with_base_url(&endpoint)
         .with_retry(resume())
-        .with_http_connector(Connector);
-    Ok(Store { objects: Arc::new(builder.build().map_err(unusable)?), endpoint })
-}
-
-fn azure(account: &str, container: &str, own: &Options, vended: &Options) -> Result<Store> {
-    let account = match own.get("adls.account-name") {
-        Some(named) if !account.is_empty() && named != account => {
-            return Err(invalid("it lies outside the account that \"adls.account-name\" names"));
-        }
-        named => name(named.map_or(account, String::as_str), "storage account")?,
-    };
-    let vended_token = [format!(".{account}.dfs.core.windows.net"), format!(".{account}"), String::new()]
-        .iter()
-        .find_map(|suffix| vended.get(&format!("adls.sas-token{suffix}")));
-    let new = MicrosoftAzureBuilder::new();
-    let builder = if let Some(key) = own.get("adls.account-key") {
-        new.with_access_key(key)
-    } else if let Some(secret) = own.get("adls.client-secret") {
-        let (Some(client), Some(tenant)) = (own.get("adls.client-id"), own.get("adls.tenant-id")) else {
-            return Err(invalid("\"adls.client-secret\" needs \"adls.client-id\" and \"adls.tenant-id\""));
-        };
-        new.with_client_secret_authorization(client, secret, name(tenant, "tenant")?)
-    } else if let Some(token) = own.get("adls.sas-token").or(vended_token) {
-        new.with_config(AzureConfigKey::SasKey, token)
-    } else if uses_machine(own) {
-        MicrosoftAzureBuilder::from_env()
-    } else {
-        new.with_bearer_token_authorization("").with_skip_signature(true)
-    };
-    let endpoint = match bearer_source(own, vended, "adls.account-host") {
-        Some(url) if url.contains("://") => url.clone(),
-        Some(host) => format!("https://{host}"),
-        None => format!("https://{account}.blob.core.windows.net"),
-    };
-    let endpoint = base(&http_url(&endpoint, "adls.account-host")?);
-    let builder = builder
-        .with_account(account)
-        .with_container_name(container)
-        .with_endpoint(endpoint.clone())
-        .with_retry(resume())
-        .with_http_connector(Connector);
-    Ok(Store { objects: Arc::new(builder.build().map_err(unusable)?), endpoint })
+        .with_http_connector(Link { bucket_url: format!("{endpoint}/{bucket}"), signing: None });
+    Ok(Store::remote(builder.build().map_err(unusable)?, endpoint))
 }
