@@ -79,7 +79,7 @@ def steps(db):
 
 
 def test_https_needs_a_trusted_certificate(db):
-    point(db, clickhouse.front_url("https"))
+    point(db, clickhouse.own_url("https"))
     imported = f"IMPORT FOREIGN SCHEMA {db.clickhouse_database} FROM SERVER events INTO clickhouse"
     fails(db, imported, "08006", "certificate")
     assert steps(db) == [("address", True), ("tls", False)]
@@ -102,7 +102,7 @@ def test_closed_port_wrong_path_and_missing_table(db):
     db.clickhouse("DROP TABLE t")
     fails(db, "TABLE clickhouse.t", "42P01", "does not exist")
     imported = f"IMPORT FOREIGN SCHEMA {db.name} FROM SERVER events INTO heap"
-    point(db, f"{clickhouse.front_url()}/elsewhere")
+    point(db, f"{clickhouse.own_url()}/elsewhere")
     fails(db, imported, "08006", "HTTP port")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -114,7 +114,7 @@ def test_closed_port_wrong_path_and_missing_table(db):
 def test_a_silent_server_fails_and_a_slow_query_does_not(db, proxy):
     db.run(
         "CREATE SERVER direct FOREIGN DATA WRAPPER weir_clickhouse"
-        f" OPTIONS (url {literal(clickhouse.front_url())})"
+        f" OPTIONS (url {literal(clickhouse.own_url())})"
     )
     db.clickhouse("CREATE TABLE gate (seconds UInt8) ENGINE Log")
     db.clickhouse(
@@ -233,6 +233,29 @@ def test_a_users_settings_do_not_show(db, proxy, profile, computes):
 def test_a_users_limit_is_overridden(db, proxy, readonly):
     proxy.profile = {"limit": 2, "readonly": readonly}
     assert len(db.session().rows("TABLE clickhouse.t")) == 9
+
+
+@pytest.mark.parametrize("readonly", [1, 2])
+def test_clickhouses_rewrites_change_no_answer(db, proxy, readonly):
+    rows = [(1, "10.5", -5), (7, "82.99", -8), (None, "3.25", -(2**63)), (None, None, None)]
+    db.table("u", "quantity int, amount numeric(9,2), n bigint", rows, sources=["clickhouse"])
+    proxy.profile = {"readonly": readonly}
+    db.reconnect()
+    remainders = ", ".join(f"n % {by}, quantity % {by}" for by in (4, -4, 3, 1, -1, -(2**63)))
+    for query in (
+        "SELECT sum(CASE WHEN quantity < 5 THEN 0 ELSE amount END) FROM u GROUP BY n IS NULL",
+        "SELECT sum(CASE WHEN quantity < 5 THEN 0 ELSE n END) FROM u GROUP BY quantity",
+        "SELECT sum(CASE WHEN quantity < 5 THEN 0 ELSE 1 END) FROM u GROUP BY quantity",
+        "SELECT count(CASE WHEN quantity < 5 THEN NULL ELSE amount END) FROM u",
+        "SELECT min(CASE WHEN quantity < 5 THEN NULL ELSE amount END) FROM u GROUP BY quantity",
+        "SELECT DISTINCT 3 FROM u",
+        "SELECT DISTINCT true, -1 FROM u",
+        "SELECT count(*) FROM u WHERE quantity > 9 GROUP BY quantity IS NULL AND false",
+        f"SELECT {remainders}, amount * -1 % 0.04 FROM u GROUP BY n, quantity, amount",
+        "SELECT count(*) FROM u WHERE n % -4 = -1",
+        "SELECT count(*) FROM u WHERE quantity::float8 > '5e-324'",
+    ):
+        db.same(query, sources=["clickhouse"], pushdowns=["on"])
 
 
 def test_a_result_is_never_silently_cut_short(db, proxy):

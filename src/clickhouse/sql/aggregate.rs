@@ -29,7 +29,15 @@ pub enum Over<'a> {
 }
 
 impl Over<'_> {
-    fn call(self, function: &str, args: &str) -> String {
+    /// ClickHouse rewrites an aggregate of a choice into one with a filter, and then loses the rows
+    /// whose condition is NULL. It does not look inside `identity`, whatever the user's settings.
+    fn call(self, function: &str, arg: &str) -> String {
+        let is_choice =
+            ["if(", "multiIf("].iter().any(|start| arg.trim_start_matches('(').starts_with(start));
+        if is_choice { self.apply(function, &format!("identity({arg})")) } else { self.apply(function, arg) }
+    }
+
+    fn apply(self, function: &str, args: &str) -> String {
         match self {
             Self::Group => format!("{function}({args})"),
             Self::Everything if matches!(function, "count" | "uniqExact") => format!("{function}({args})"),
@@ -196,7 +204,7 @@ fn extreme(function: &str, value: Term, over: Over<'_>) -> Term {
         );
     }
     let of_that_row = if function == "min" { "argMin" } else { "argMax" };
-    with_scale(&value, over.call(function, sql), |scale| over.call(of_that_row, &format!("{scale}, {sql}")))
+    with_scale(&value, over.call(function, sql), |scale| over.apply(of_that_row, &format!("{scale}, {sql}")))
 }
 
 /// ClickHouse adds decimals of up to 128 bits in 128 bits.

@@ -1,6 +1,7 @@
 //! Constants and names as ClickHouse reads them.
 
 use std::fmt::Write;
+use std::num::FpCategory;
 
 use super::Written;
 use super::count::Count;
@@ -35,7 +36,12 @@ fn quoted(text: &str, quote: char) -> String {
 
 /// A `Float64`, in the fewest digits that read back as it.
 pub fn float(value: f64) -> String {
-    if value.is_nan() { "nan".to_owned() } else { format!("{value:e}") }
+    match value.classify() {
+        FpCategory::Nan => "nan".to_owned(),
+        // Older releases take its digits for a syntax error.
+        FpCategory::Subnormal => format!("reinterpretAsFloat64(toInt64({}))", value.to_bits().cast_signed()),
+        _ => format!("{value:e}"),
+    }
 }
 
 pub fn uuid(bytes: &[u8]) -> Written<String> {

@@ -105,10 +105,17 @@ impl Writer {
         let dividend = if beyond { format!("toInt128({})", a.sql) } else { a.int64() };
         if *function == Function::Modulo {
             let largest = (b.span.max.max(-b.span.min) - 1).max(0);
-            return Count::cast(
-                &format!("{dividend} % {divisor}"),
-                (if a.span.min < 0 { -largest } else { 0 }, largest),
-            );
+            // For a constant power of two, ClickHouse's `%` only masks the dividend's bits, sign or no
+            // sign, and it throws for the least `Int64`. It may fold any divisor into a constant.
+            let is_sound = match b.constant() {
+                Some(constant) if !constant.unsigned_abs().is_power_of_two() => true,
+                _ => a.span.min >= 0 && !may_be(i64::MIN.into()),
+            };
+            let remainder = match is_sound {
+                true => format!("{dividend} % {divisor}"),
+                false => format!("{dividend} - intDiv({dividend}, {divisor}) * {divisor}"),
+            };
+            return Count::cast(&remainder, (if a.span.min < 0 { -largest } else { 0 }, largest));
         }
         let (mut min, mut max) = (a.span.min.min(0), a.span.max.max(0));
         if b.span.min < 0 {

@@ -71,11 +71,12 @@ impl Select {
     }
 }
 
-/// In `GROUP BY` and `ORDER BY`, ClickHouse takes a bare integer or boolean for a position.
+/// In `GROUP BY` and `ORDER BY`, ClickHouse takes a bare integer or boolean for a position. Under
+/// `materialize` it would drop the key, and with it the grouping.
 pub fn not_a_position(sql: &str) -> String {
     let bare = sql.trim_matches(['(', ')']);
     let is_position = bare.parse::<i128>().is_ok() || bare.parse::<bool>().is_ok();
-    if is_position { format!("materialize({sql})") } else { sql.to_owned() }
+    if is_position { format!("identity({sql})") } else { sql.to_owned() }
 }
 
 impl Writer {
