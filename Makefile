@@ -5,7 +5,8 @@ OPT ?= 1
 WEIR_INSTANCE ?= main
 WEIR_HOME ?= /var/tmp/weir-$(shell id -u)
 CARGO_TARGET_DIR ?= $(WEIR_HOME)/target
-export PG OPT WEIR_INSTANCE WEIR_HOME CARGO_TARGET_DIR
+CLICKHOUSE ?= 25.8
+export PG OPT CLICKHOUSE WEIR_INSTANCE WEIR_HOME CARGO_TARGET_DIR
 export PYTHONPATH := $(CURDIR)/pg_test
 export AWS_EC2_METADATA_DISABLED := true
 
@@ -21,7 +22,7 @@ STAGE = target/stage-$(firstword $(shell { $(PG_CONFIG) --bindir --version; echo
 RELEASE_OPT := $(if $(filter file,$(origin OPT)),3,$(OPT))
 RELEASE = OPT=$(RELEASE_OPT) $(if $(wildcard $(PACKAGES)),$(PYTHON),python3) -m release
 
-.PHONY: up down env psql demo test lint pytest smoke fuzz damage soak fixture bench build install package package-test home
+.PHONY: up down env psql demo test test-all lint pytest smoke fuzz damage soak fixture bench build install package package-test home
 
 up down env: $(PACKAGES)
 	@$(RIG) $@
@@ -34,6 +35,10 @@ demo: up
 
 test: lint pytest
 	$(MAKE) smoke PG=15 OPT=0
+
+test-all: test
+	$(MAKE) pytest CLICKHOUSE=24.8 ARGS=@pg_test/clickhouse.txt
+	$(MAKE) pytest CLICKHOUSE=26 ARGS=@pg_test/clickhouse.txt
 
 lint: $(PACKAGES)
 	cargo fmt --all --check

@@ -91,7 +91,7 @@ class Dataset:
                 copies.write_clickhouse(f"{self.name}.{name}", self.read(name), f"({key})")
                 clickhouse.query(f"OPTIMIZE TABLE {self.name}.{name} FINAL")
 
-        self._once("clickhouse", write)
+        self._once(f"clickhouse-{clickhouse.RELEASE}", write)
 
     def write_heap(self, session: Session, table: str, name: str) -> None:
         if session.value("SELECT to_regclass($1)", [name]) is None:

@@ -1,24 +1,22 @@
-"""The rig's own promises: other tests mean nothing if the front or the comparison is wrong."""
+"""The rig's own promises: other tests mean nothing if ClickHouse or the comparison is wrong."""
 
 import http.client
 import ssl
-import struct
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 
-import lz4.block
-import lz4.frame
 import pyarrow as pa
 import pytest
 
 from rig import clickhouse
 from rig.answer import Answer, Column, difference, is_ordered
 from rig.daemon import wait_until
+from rig.home import RigError
 from rig.session import left_to_postgres
 
 
 def post(body, headers=None, **fields):
-    connection = http.client.HTTPConnection(urllib.parse.urlsplit(clickhouse.front_url()).netloc)
+    connection = http.client.HTTPConnection(urllib.parse.urlsplit(clickhouse.own_url()).netloc)
     connection.request("POST", f"/?{urllib.parse.urlencode(fields)}", body, headers or {})
     return connection.getresponse()
 
@@ -30,27 +28,27 @@ def is_running(query_id):
 
 
 @pytest.mark.parametrize("rows", [0, 1, 1_000_000])
-def test_front_sends_one_compressed_arrow_stream(rows):
+def test_clickhouse_sends_one_arrow_stream(rows):
     query = f"SELECT number FROM numbers({rows}) SETTINGS max_threads = 1"
-    response = post(query, {"Accept-Encoding": "lz4"}, default_format="ArrowStream")
-    stream = lz4.frame.decompress(response.read())
+    stream = post(query, default_format="ArrowStream").read()
     assert stream.endswith(b"\xff\xff\xff\xff\0\0\0\0")
     assert pa.ipc.open_stream(stream).read_all().num_rows == rows
 
 
-def test_front_takes_formats_settings_and_parameters():
-    query = "SELECT {p:String} AS p, getSetting('max_threads') AS t, ' FORMAT x' AS f FORMAT CSV;"
-    assert post(query, param_p="it's", max_threads="3").read() == b'"it\'s",3," FORMAT x"\n'
+def test_clickhouse_is_the_chosen_release_and_takes_formats_and_settings():
+    query = "SELECT version(), getSetting('max_threads') AS t, ' FORMAT x' AS f FORMAT CSV;"
+    version, rest = post(query, max_threads="3").read().split(b",", 1)
+    assert version.startswith(f'"{clickhouse.RELEASE}.'.encode())
+    assert rest == b'3," FORMAT x"\n'
 
 
-def test_front_takes_inserts(db):
-    table = f"{db.clickhouse_database}.t"
-    db.clickhouse("CREATE TABLE t (a Int32) ENGINE Memory")
+def test_clickhouse_takes_inserts_and_says_when_it_rejects_one(db):
+    db.clickhouse("CREATE TABLE t (a Int32, CONSTRAINT positive CHECK a > 0) ENGINE Memory")
     db.clickhouse("INSERT INTO t VALUES (1)")
     db.clickhouse("INSERT INTO t FORMAT CSV\n2\n")
-    block = lz4.block.compress(b"4\n", store_size=False)
-    framed = bytes(16) + struct.pack("<BII", 0x82, len(block) + 9, 2) + block
-    post(iter([framed]), query=f"INSERT INTO {table} FORMAT TSV", decompress="1").read()
+    post(iter([b"4\n"]), query=f"INSERT INTO {db.name}.t FORMAT TSV").read()
+    with pytest.raises(RigError, match="VIOLATED_CONSTRAINT"):
+        db.clickhouse("INSERT INTO t FORMAT CSV\n-1\n")
     assert db.clickhouse("SELECT sum(a) FROM t") == "7\n"
 
 
@@ -67,23 +65,23 @@ def test_front_takes_inserts(db):
     ],
     ids=range(7),
 )
-def test_front_refuses_as_a_server_does(user, password, query, code):
+def test_clickhouse_refuses_as_a_server_does(user, password, query, code):
     response = post(query, {"X-ClickHouse-User": user, "X-ClickHouse-Key": password})
     assert response.getheader("X-ClickHouse-Exception-Code") == code
     assert (response.status == 200) == (code is None)
 
 
-def test_front_reports_a_late_error_after_a_200():
+def test_clickhouse_reports_a_late_error_after_a_200():
     response = post("SELECT number, throwIf(number = 2000000) FROM numbers(3000000)")
     assert response.status == 200
-    with pytest.raises(http.client.IncompleteRead) as cut:
-        response.read()
-    tag = response.getheader("X-ClickHouse-Exception-Tag")
-    assert cut.value.partial.endswith(f" {tag}\r\n__exception__\r\n".encode())
-    assert b"Code: 395" in cut.value.partial
+    try:
+        body = response.read()
+    except http.client.IncompleteRead as cut:
+        body = cut.partial
+    assert b"Code: 395" in body
 
 
-def test_front_kills_by_query_id(db):
+def test_clickhouse_kills_by_query_id(db):
     with ThreadPoolExecutor() as pool:
         endless = "SELECT sum(sleepEachRow(0.01)) FROM numbers(6000) SETTINGS max_block_size = 1"
         response = pool.submit(post, endless, query_id=db.name)
@@ -92,14 +90,14 @@ def test_front_kills_by_query_id(db):
         assert response.result().getheader("X-ClickHouse-Exception-Code") == "394"
 
 
-def test_front_stops_a_query_whose_reader_has_gone(db):
+def test_clickhouse_stops_a_query_whose_reader_has_gone(db):
     post("SELECT number FROM system.numbers", query_id=db.name).close()
     wait_until(lambda: not is_running(db.name), "the query to stop")
 
 
-def test_front_speaks_https_and_keeps_the_connection():
+def test_clickhouse_speaks_https_and_keeps_the_connection():
     connection = http.client.HTTPSConnection(
-        urllib.parse.urlsplit(clickhouse.front_url("https")).netloc,
+        urllib.parse.urlsplit(clickhouse.own_url("https")).netloc,
         context=ssl.create_default_context(cafile=clickhouse.CA_CERTIFICATE),
     )
     sockets = set()

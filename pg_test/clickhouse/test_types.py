@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from rig import clickhouse
+
 INT256_MIN = str(-(2**255))
 UINT256_MAX = str(2**256 - 1)
 UUID = "00010203-0405-0607-0809-0a0b0c0d0e0f"
@@ -109,6 +111,9 @@ TYPES = [
     ("Dynamic", "jsonb", {"[1, 2]": "[1, 2]", "NULL": None}),
     ("Point", "jsonb", {"(1.5, 2)": "[1.5, 2]"}),
 ]
+if clickhouse.RELEASE == "24.8":
+    LATER = ("BFloat16", "Time", "Nullable(Time64", "JSON", "Variant", "Dynamic")
+    TYPES = [each for each in TYPES if not each[0].startswith(LATER)]
 
 
 def make(db, name, definition, values=None):
@@ -124,7 +129,11 @@ def typed(module_db):
     """One table with a column of each type, and its copy in the heap."""
     db = module_db
     columns = ", ".join(f"c{at} {remote}" for at, (remote, _, _) in enumerate(TYPES))
-    db.clickhouse(f"CREATE TABLE typed (id Int32, {columns}) ENGINE MergeTree ORDER BY id")
+    clickhouse.query(
+        f"CREATE TABLE typed (id Int32, {columns}) ENGINE MergeTree ORDER BY id",
+        database=db.clickhouse_database,
+        **({"enable_time_time64_type": "1"} if clickhouse.RELEASE == "25.8" else {}),
+    )
     columns = ", ".join(f"c{at} {local}" for at, (_, local, _) in enumerate(TYPES))
     db.run(f"CREATE TABLE heap.typed (id int, {columns})")
     for row in range(4):

@@ -148,7 +148,7 @@ class Page:
         for pattern, actual in {
             r"\buri 'https://[^']*'": catalog,
             r"\bwarehouse '\w+'": f"warehouse '{seaweed.WAREHOUSE}'",
-            r"\burl 'https://[^']*'": f"url '{clickhouse.front_url()}'",
+            r"\burl 'https://[^']*'": f"url '{clickhouse.own_url()}'",
             r"\buser '\w+', password '…'": f"user 'tuner', password '{password}'",
             r"(access.key.id\W+)…": rf"\g<1>{seaweed.KEY}",
             r"(secret.access.key\W+)…": rf"\g<1>{seaweed.SECRET}",

@@ -18,6 +18,7 @@ from docs.page import PAGES, Page, blocks
 from docs.scenery import add_table
 from lake import front
 from rig import cases, copies, postgres, seaweed
+from rig import clickhouse as engine
 from rig.database import Database
 from rig.home import CHECKOUT, LOOPBACK
 
@@ -315,6 +316,8 @@ def pipelines(page):
 
 @script
 def scale_out(page):
+    if engine.IS_SERVER:
+        pytest.skip("an executor needs ClickHouse 26.11")
     db = page.start_afresh(without="events")
     db.run("CREATE SCHEMA billing")
     copies.write_iceberg(db.catalog, (db.name, "usage"), pa.table({"n": [1, 2, 3]}))

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
+import pytest
+
 from lake.front import Front, Request, Response, serving
 from rig import clickhouse, seaweed
 from rig.database import Database
@@ -30,6 +32,9 @@ class Executor:
 @contextmanager
 def executor(db: Database, bucket: str = "warehouse") -> Iterator[Executor]:
     """All that can go there does. The ClickHouse server is named `compute`."""
+
+    if clickhouse.IS_SERVER:
+        pytest.skip("an executor needs ClickHouse 26.11")
 
     def relay(request: Request) -> Response:
         address = f"{clickhouse.url().rstrip('/')}{request.target}&{urlencode(made.profile)}"

@@ -79,7 +79,7 @@ class Fixture:
 
     def _load(self, cluster: postgres.Cluster, name: str, dump: str) -> None:
         file = cluster.directory / "dump.sql"
-        file.write_text(dump.replace(CLICKHOUSE, clickhouse.front_url()))
+        file.write_text(dump.replace(CLICKHOUSE, clickhouse.own_url()))
         file.chmod(0o644)
         cluster.run("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file", file, name)
 

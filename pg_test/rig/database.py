@@ -130,7 +130,7 @@ class Database(Session):
     def clickhouse_queries(self) -> list[str]:
         """The ids of the queries that ClickHouse is running on this database's tables."""
         # The name is split so that this query does not find itself.
-        named = f"position(query, '{self.name[0]}' || '{self.name[1:]}')"
+        named = f"position(query, '{self.name[0]}' || '{self.name[1:]}') > 0"
         running = clickhouse.query(f"SELECT query_id FROM system.processes WHERE {named}")
         return running.decode().split()
 

@@ -1,1 +1,1 @@
-"""ClickHouse's HTTP interface over chdb, its embedded build, which cannot listen by itself."""
+"""ClickHouse's HTTP interface over release 26's embedded engine, which cannot listen by itself."""

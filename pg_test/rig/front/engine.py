@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 import threading
 from collections.abc import Generator
 from contextlib import closing, suppress
@@ -20,9 +21,7 @@ _RETURNS_ROWS = re.compile(
 )
 _FORMAT_CLAUSE = re.compile(r"\bFORMAT\s+(\w+)(?=\s+SETTINGS\s|\s*$)", re.I)
 _INSERT_WITH_DATA = re.compile(
-    rb"\s*(INSERT\s(?:(?!\bSELECT\b|\bVALUES\b).|\bSELECT\b(?=[^\n]*\binput\())*?)"
-    rb"\bFORMAT\s+(\w+)[ \t]*\r?\n?",
-    re.I | re.S,
+    rb"\s*(INSERT\s(?:(?!\bSELECT\b|\bVALUES\b).)*?)\bFORMAT\s+(\w+)[ \t]*\r?\n?", re.I | re.S
 )
 _NAMES_PROCESSES = re.compile(r"^\s*KILL\s|\bsystem\.processes\b", re.I)
 
@@ -54,7 +53,6 @@ class Request:
     readonly: int
     default_format: str
     settings: dict[str, str] = field(default_factory=dict)
-    parameters: dict[str, str] = field(default_factory=dict)
     tables: list[ExternalTable] = field(default_factory=list)
 
 
@@ -66,11 +64,17 @@ def _blank_quoted(sql: str) -> str:
     return _QUOTED.sub(lambda quoted: "?" * len(quoted[0]), sql)
 
 
+def _insert(connection: Any, statement: str, data_format: str, data: bytes) -> None:
+    """Through a file, since chdb's own inserter does not report rows that the table rejects."""
+    with tempfile.NamedTemporaryFile(dir=".") as file:
+        file.write(data)
+        file.flush()
+        connection.query(f"{statement} FROM INFILE {_literal(file.name)} FORMAT {data_format}")
+
+
 def _load(connection: Any, table: ExternalTable) -> None:
     connection.query(f"CREATE TEMPORARY TABLE `{table.name}` ({table.structure}) ENGINE = Memory")
-    with connection.send_insert(f"INSERT INTO `{table.name}`", table.format) as inserter:
-        inserter.append(table.data)
-        inserter.finish()
+    _insert(connection, f"INSERT INTO `{table.name}`", table.format, table.data)
 
 
 class Engine:
@@ -98,9 +102,9 @@ class Engine:
 
     def _statement(self, connection: Any, request: Request) -> Generator[bytes, None, None]:
         if insert := _INSERT_WITH_DATA.match(request.text):
-            with connection.send_insert(insert[1].decode(), insert[2].decode()) as inserter:
-                inserter.append(request.text[insert.end() :])
-                inserter.finish()
+            _insert(
+                connection, insert[1].decode(), insert[2].decode(), request.text[insert.end() :]
+            )
             return
         sql = request.text.decode().rstrip("; \t\r\n")
         if _NAMES_PROCESSES.search(sql):
@@ -108,7 +112,7 @@ class Engine:
         if _RETURNS_ROWS.match(sql):
             yield from self._stream(connection, sql, request)
         else:
-            yield connection.query(sql, request.default_format, params=request.parameters).bytes()
+            yield connection.query(sql, request.default_format).bytes()
 
     def _stream(self, connection: Any, sql: str, request: Request) -> Generator[bytes, None, None]:
         """chdb's own streaming restarts the format at each block. Its output to a pipe does not."""
@@ -122,7 +126,7 @@ class Engine:
 
         def produce() -> None:
             try:
-                connection.query(sql, params=request.parameters)
+                connection.query(sql)
             except Exception as error:
                 failures.append(error)
             finally:

@@ -1,19 +1,15 @@
-"""The HTTP side: requests, users, compression, and errors before and after the status line."""
+"""The HTTP side: requests, users, and errors before and after the status line."""
 
 import base64
 import email
 import secrets
 import ssl
-import struct
 import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
-
-import lz4.block
-import lz4.frame
 
 from rig.clickhouse import DAEMON, SERVER_CERTIFICATE, USERS
 from rig.front.body import read_body
@@ -22,20 +18,9 @@ from rig.home import LOOPBACK, saved_ports
 
 _STATUS_OF_CODE = {6: 400, 27: 400, 53: 400, 62: 400, 497: 403, 516: 403}
 _STATUS_OF_CODE |= dict.fromkeys((46, 47, 50, 60, 73, 81, 115), 404)
-_NOT_SETTINGS = {"query", "query_id", "user", "password", "default_format", "decompress"}
+_NOT_SETTINGS = {"query", "query_id", "user", "password", "default_format"}
 _NOT_SETTINGS |= {"wait_end_of_query", "buffer_size", "quota_key"}
 _MAX_FIELD_BYTES = 128 << 10
-
-
-def _decompress(body: bytes) -> bytes:
-    """Undoes ClickHouse's own framing: a checksum, the method, two sizes, and an LZ4 block."""
-    blocks, start = [], 0
-    while start < len(body):
-        framed_size, size = struct.unpack_from("<II", body, start + 17)
-        end = start + 16 + framed_size
-        blocks.append(lz4.block.decompress(body[start + 25 : end], uncompressed_size=size))
-        start = end
-    return b"".join(blocks)
 
 
 def _read_form(content_type: str, body: bytes, fields: dict[str, str]) -> list[ExternalTable]:
@@ -107,8 +92,6 @@ class Handler(BaseHTTPRequestHandler):
         tables = []
         if self.headers.get_content_type() == "multipart/form-data":
             tables, body = _read_form(self.headers["Content-Type"], body, fields), b""
-        if fields.get("decompress") == "1":
-            body = _decompress(body)
         if database := self.headers.get("X-ClickHouse-Database"):
             fields["database"] = database
         request = Request(
@@ -119,9 +102,7 @@ class Handler(BaseHTTPRequestHandler):
             tables=tables,
         )
         for name, text in fields.items():
-            if name.startswith("param_"):
-                request.parameters[name.removeprefix("param_")] = text
-            elif name not in _NOT_SETTINGS:
+            if name not in _NOT_SETTINGS:
                 request.settings[name] = text
         return request
 
@@ -156,31 +137,21 @@ class Handler(BaseHTTPRequestHandler):
             "X-ClickHouse-Query-Id": query_id,
             "X-ClickHouse-Exception-Tag": tag,
         }
-        compressor = None
-        if "lz4" in self.headers.get("Accept-Encoding", ""):
-            headers["Content-Encoding"] = "lz4"
-            compressor = lz4.frame.LZ4FrameCompressor(auto_flush=True)
-
-        def send(piece: bytes) -> None:
-            self._send_chunk(compressor.compress(piece) if compressor else piece)
-
         self._send_head(200, headers)
-        self._send_chunk(compressor.begin() if compressor else b"")
         try:
-            send(first)
+            self._send_chunk(first)
             for piece in rest:
-                send(piece)
+                self._send_chunk(piece)
         except QueryError as error:
             # Too late for a status: the message follows the data, and the last chunk never comes.
             message = f"{error.message}\n".encode()
             marker = b"\r\n__exception__\r\n"
-            send(
+            self._send_chunk(
                 b"%s%s\r\n%s%d %s%s"
                 % (marker, tag.encode(), message, len(message), tag.encode(), marker)
             )
             self.close_connection = True
             return
-        self._send_chunk(compressor.flush() if compressor else b"")
         self.wfile.write(b"0\r\n\r\n")
 
     def _send_chunk(self, data: bytes) -> None:
