@@ -24,7 +24,10 @@ use crate::plan::numeric::{self, Numeric};
 pub fn column(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
     let arrow = ty.arrow();
     Ok(match ty {
-        Type::Text | Type::Json | Type::Inet => Arc::new(text(cast(array, &DataType::Binary)?.as_binary())),
+        Type::Text | Type::Inet => Arc::new(text(cast(array, &DataType::Binary)?.as_binary(), "\0")),
+        // Such bytes are inside some string, so the rest of the document can still be read.
+        Type::Json => Arc::new(text(cast(array, &DataType::Binary)?.as_binary(), "\\u0000")),
+        Type::Bytea => cast(&cast(array, &DataType::Binary)?, &arrow)?,
         Type::Uuid if *array.data_type() != arrow => {
             let bytes = cast(array, &DataType::Binary)?;
             let uuids =
@@ -67,14 +70,14 @@ fn unexpected(array: &dyn Array) -> Error {
         .detail(format!("Its Arrow type is {}.", array.data_type()))
 }
 
-/// A value that is not UTF-8 gains a NUL, so that it is an error only if it reaches Postgres.
-fn text(bytes: &BinaryArray) -> StringViewArray {
+/// Bytes that are not UTF-8 become `nul`, so that they are an error only if they reach Postgres.
+fn text(bytes: &BinaryArray, nul: &str) -> StringViewArray {
     if let Ok(valid) = StringArray::try_from_binary(bytes.clone()) {
         return StringViewArray::from(&valid);
     }
-    let mend = |value| match String::from_utf8_lossy(value) {
-        std::borrow::Cow::Owned(mended) => (mended + "\0").into(),
-        valid => valid,
+    let mend = |value: &[u8]| -> String {
+        let chunks = value.utf8_chunks();
+        chunks.flat_map(|chunk| [chunk.valid(), if chunk.invalid().is_empty() { "" } else { nul }]).collect()
     };
     bytes.iter().map(|value| value.map(mend)).collect()
 }

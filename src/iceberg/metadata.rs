@@ -16,6 +16,8 @@ use super::{METADATA_LIMIT_BYTES, damaged, encrypted, too_large};
 use crate::error::{Error, Result, SqlState};
 use crate::source::{Address, Field};
 
+pub const NAME_MAPPING: &str = "schema.name-mapping.default";
+
 type Properties = BTreeMap<String, serde_json::Value>;
 
 #[derive(Deserialize)]
@@ -258,7 +260,7 @@ impl Metadata {
         let specs = document.partition_specs.or(only_spec).unwrap_or_default();
         let properties = document.properties.unwrap_or_default();
         let property = |name| properties.get(name).and_then(serde_json::Value::as_str);
-        let mapping_text = property("schema.name-mapping.default");
+        let mapping_text = property(NAME_MAPPING);
         let name_mapping = mapping_text.map(serde_json::from_str).transpose();
         Ok(Self {
             identity: document.table_uuid.map_or(document.location.clone(), |uuid| uuid.to_lowercase()),

@@ -51,6 +51,8 @@ impl Term {
             Stored::Decimal { precision: digits, scale } => {
                 Form::Decimal(Decimal { digits, scale, width: width_for(digits).unwrap_or(256), shown: None })
             }
+            // A `Variant` can be NULL without being `Nullable`, which is all that aggregates look for.
+            Stored::Document => return Self::new(json(&sql, stored, 1), ty),
             _ => Form::Stored(stored.clone()),
         };
         Self { sql, ty, form }
@@ -144,7 +146,8 @@ pub fn json(sql: &str, stored: &Stored, depth: usize) -> String {
     let inner = |sql: &str, stored| format!("ifNull({}, 'null')", json(sql, stored, depth + 1));
     let (key, value) = (format!("k{depth}"), format!("x{depth}"));
     match stored {
-        Stored::Bool | Stored::String | Stored::Document => format!("toJSONString({sql})"),
+        Stored::Bool | Stored::String => format!("toJSONString({sql})"),
+        Stored::Document => format!("if(isNull({sql}), NULL, toJSONString({sql}))"),
         Stored::Integer { .. } => format!("toString({sql})"),
         Stored::Decimal { scale, .. } => format!("toDecimalString({sql}, {scale})"),
         Stored::BFloat16 => json(&format!("toFloat32({sql})"), &Stored::Float32, depth),

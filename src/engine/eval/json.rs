@@ -63,18 +63,23 @@ fn parse(text: &str) -> Result<Json<'_>> {
 
 /// The text of a value, if it is a string.
 fn string(json: &str) -> Result<Option<Cow<'_, str>>> {
+    let text = unescaped(json)?;
+    if matches!(&text, Some(Cow::Owned(text)) if text.contains('\0')) {
+        return Err(Error::new(SqlState::UNTRANSLATABLE_CHARACTER, "unsupported Unicode escape sequence")
+            .detail("\\u0000 cannot be converted to text."));
+    }
+    Ok(text)
+}
+
+/// The same, even if Postgres could not hold it.
+fn unescaped(json: &str) -> Result<Option<Cow<'_, str>>> {
     let Some(quoted) = json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
         return Ok(None);
     };
     if !quoted.contains('\\') {
         return Ok(Some(quoted.into()));
     }
-    let text: String = serde_json::from_str(json).map_err(invalid)?;
-    if text.contains('\0') {
-        return Err(Error::new(SqlState::UNTRANSLATABLE_CHARACTER, "unsupported Unicode escape sequence")
-            .detail("\\u0000 cannot be converted to text."));
-    }
-    Ok(Some(text.into()))
+    Ok(Some(serde_json::from_str::<String>(json).map_err(invalid)?.into()))
 }
 
 /// The position of the last of some values that is this string.
@@ -83,7 +88,7 @@ fn find<'a>(
     values: impl DoubleEndedIterator<Item = &'a str> + ExactSizeIterator,
 ) -> Result<Option<usize>> {
     for (at, value) in values.enumerate().rev() {
-        if string(value)?.is_some_and(|text| text == wanted) {
+        if unescaped(value)?.is_some_and(|text| text == wanted) {
             return Ok(Some(at));
         }
     }

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::document::{Document, Update};
 use super::manifests::FIRST_PARTITION_FIELD_ID;
-use super::{Draft, blame, terms, transform};
+use super::{Draft, blame, name_mapping, terms, transform};
 use crate::error::{Error, Result, SqlState};
 use crate::iceberg::schema::{NestedField, Primitive, Type};
 use crate::iceberg::stores::invalid;
@@ -148,7 +148,10 @@ impl Altering<'_> {
             Change::RenameColumn { from, to } => {
                 let (at, field) = self.column(&from)?;
                 self.check_free(&to, Some(field.id))?;
-                self.schema(|fields| fields[at].set("name", &to), None)
+                let mut renamed = self.document.schema()?.member::<Vec<Document>>("fields")?.swap_remove(at);
+                renamed.set("name", &to);
+                let mapping = name_mapping::naming(self.document, &renamed)?;
+                Ok(self.schema(|fields| fields[at] = renamed, None)?.into_iter().chain(mapping).collect())
             }
             Change::WidenColumn { name, ty } => self.widen(&name, &ty),
             Change::MakeOptional(name) => {
@@ -235,7 +238,8 @@ impl Altering<'_> {
         }
         let mut last_id = self.document.number("last-column-id").unwrap_or(0) + 1;
         let field = column.field(last_id, &mut last_id)?;
-        self.schema(|fields| fields.push(field), Some(last_id))
+        let mapping = name_mapping::naming(self.document, &field)?;
+        Ok(self.schema(|fields| fields.push(field), Some(last_id))?.into_iter().chain(mapping).collect())
     }
 
     fn widen(&self, name: &str, ty: &plan::Type) -> Result<Vec<Update>> {

@@ -20,6 +20,7 @@ mod layout;
 mod ledger;
 mod manifests;
 mod metrics;
+mod name_mapping;
 mod nested;
 mod partitions;
 mod rewrite;
