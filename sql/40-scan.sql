@@ -7,9 +7,10 @@ CREATE TYPE weir.finding AS (
   class text, confidence real, evidence text, fingerprint text
 );
 
--- Gives the table's identity, its columns' identities and the findings. `extent` is 'changes' (which
--- proposes classes only for new and changed columns), 'contents' (for all), or 'source' (which also
--- queues columns that the definition left out from the start).
+-- Gives the table's identity, its columns' identities, the findings and their coverage. `extent` is
+-- 'unseen' (which proposes classes only for new and changed columns, and for rows that no scan saw),
+-- 'changes' (also for new keys), 'contents' (for all), or 'source' (which also queues columns that
+-- the definition left out from the start).
 CREATE FUNCTION weir.inspect(target regclass, extent text) RETURNS text
   LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'inspect_wrapper';
 
@@ -62,9 +63,7 @@ BEGIN
     WHERE (f.path = '{}' OR NOT k.scopes_rows) AND NOT EXISTS (
       SELECT FROM weir.classification c
       WHERE c.relation = target AND c.attname = f.attname
-        AND (c.explicit AND weir.is_beneath(f.path, c.path)
-             -- A harmless new field of an open column is already as open as it would be.
-             OR f.path <> '{}' AND f.class = 'none' AND c.path = '{}' AND c.class = 'none' AND c.status = 'approved')));
+        AND c.explicit AND weir.is_beneath(f.path, c.path)));
 
   -- Personal data in a field that was open closes its whole column.
   UPDATE weir.classification SET status = 'pending'
@@ -87,12 +86,13 @@ BEGIN
   GET DIAGNOSTICS added = ROW_COUNT;
   PERFORM weir.recount(target);
 
+  PERFORM weir.store_coverage(target, inspected -> 'coverage');
   INSERT INTO weir.fingerprints
   SELECT target, attname, fingerprint FROM unnest(findings) WHERE path = '{}' AND fingerprint IS NOT NULL
   ON CONFLICT (relation, attname) DO UPDATE SET fingerprint = excluded.fingerprint;
   UPDATE weir.tables
   SET identity = inspected ->> 'identity', seen = ARRAY(SELECT jsonb_array_elements_text(inspected -> 'seen')),
-      scanned_at = CASE WHEN extent = 'changes' THEN coalesce(scanned_at, clock_timestamp()) ELSE clock_timestamp() END
+      scanned_at = CASE WHEN extent IN ('unseen', 'changes') THEN coalesce(scanned_at, clock_timestamp()) ELSE clock_timestamp() END
   WHERE relation = target;
   IF added > 0 THEN
     PERFORM weir.record('scan', target, NULL, format('new proposals: %s', added));

@@ -67,7 +67,8 @@ BEGIN
     IF NOT weir.lift_source_denial(target) THEN
       RETURN;
     END IF;
-    UPDATE weir.classification SET status = 'approved' WHERE relation = target AND status = 'pending';
+    UPDATE weir.classification SET status = 'approved'
+    WHERE relation = target AND (status = 'pending' OR status = 'approved' AND new_keys <> '{}');
     PERFORM weir.set_status(target, 'approved');
   ELSE
     place := weir.place_named(target, target_column);
@@ -147,7 +148,12 @@ CREATE VIEW weir.review_queue AS
          CASE WHEN c.queued THEN 'new at the source; ' ELSE '' END || coalesce(c.evidence, 'not scanned yet'),
          NULL, NULL, c.scanned_at
   FROM weir.classification c JOIN weir.enforced_tables t USING (relation)
-  WHERE t.status = 'approved' AND (c.status = 'pending' OR c.queued AND c.status = 'approved');
+  WHERE t.status = 'approved' AND (c.status = 'pending' OR c.queued AND c.status = 'approved')
+  UNION ALL
+  SELECT relation, c.column_name, 'pending', c.class, c.confidence,
+         format('%s new keys are too rare to list, or are data', cardinality(c.new_keys)), NULL, NULL, c.scanned_at
+  FROM weir.classification c JOIN weir.enforced_tables t USING (relation)
+  WHERE t.status = 'approved' AND c.status = 'approved' AND NOT c.explicit AND c.new_keys <> '{}';
 
 REVOKE ALL ON FUNCTION weir.place_named, weir.list_place, weir.classify, weir.approve, weir.approve_schema, weir.deny
   FROM PUBLIC;

@@ -51,7 +51,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
   LEFT JOIN pg_attribute shown ON (shown.attrelid, shown.attname) = (review.masking_view, a.attname),
   format('%I::%s', a.attname, weir.base_type(a.atttypid)) AS value,
   LATERAL (
-    SELECT bool_and(c.status = 'approved' AND c.mask = 'none') AS open, bool_or(c.mask = 'hash') AS hashed,
+    SELECT bool_and(c.status = 'approved' AND c.mask = 'none' AND NOT weir.is_watched(c)) AS open, bool_or(c.mask = 'hash') AS hashed,
            bool_or(c.status = 'approved' AND c.path = '{}') AS approved
     FROM weir.classification c WHERE (c.relation, c.attname) = (a.attrelid, a.attname)) AS rules
   WHERE a.attrelid = review.relation AND a.attnum > 0 AND NOT a.attisdropped

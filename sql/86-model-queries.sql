@@ -233,7 +233,7 @@ BEGIN
     WHERE relation = model.target AND attname = ANY (remade) AND status = 'approved';
     UPDATE weir.model_definitions SET needs_scan = true WHERE target = model.target;
   END IF;
-  PERFORM weir.inherit_classes(model.target, analysis, remade);
+  PERFORM weir.inherit_classes(model.target, analysis, remade), weir.mark_documents(model.target, analysis);
   UPDATE weir.model_definitions SET deparsed = analysis ->> 'deparsed', views = views_now
   WHERE target = model.target AND (deparsed, views) IS DISTINCT FROM (analysis ->> 'deparsed', views_now);
 END

@@ -151,7 +151,9 @@ BEGIN
     RETURN b;
   END IF;
   b.analysis := weir.analyse_query(b.session, model.definition ->> 'query');
-  b.session := b.session || jsonb_build_object('row_security', b.analysis -> 'needs_row_security');
+  b.session := b.session || jsonb_build_object('row_security', b.analysis -> 'needs_row_security', 'wholes', ARRAY(
+    SELECT whole || jsonb_build_object('relation', member::oid::bigint)
+    FROM jsonb_array_elements(b.analysis -> 'wholes') AS whole, weir.family((whole ->> 'relation')::oid) AS member));
   -- Another wrapper's server may compute from more digits than its foreign table declares.
   doubts_scales := EXISTS (SELECT source FROM weir.inputs_of(b.analysis) JOIN pg_foreign_table ON ftrelid = source EXCEPT TABLE weir.foreign_tables);
   SELECT array_agg(name), format('(SELECT %s FROM (%s) AS q)', string_agg(format('%s AS %I', CASE
@@ -323,13 +325,15 @@ BEGIN
     EXECUTE format('DROP FOREIGN TABLE %s', b.writer);
   END IF;
 
-  -- A review of an empty table or column has seen nothing. One that is still to come takes its own sample.
+  -- Scans have seen nothing of what a changed query gives. Its first rows are then scanned as any others
+  -- are, but at once, so that the run's own new columns reach the queue with them.
   UPDATE weir.model_definitions
   SET checked = progress, filled_by = weir.owner_of(target), needs_scan = needs_scan OR jsonb_array_length(state -> 'fields') > field_count
   WHERE target = model.target RETURNING * INTO model;
   IF model.needs_scan AND (written > 0 OR jsonb_array_length(state -> 'fields') > field_count) THEN
     IF EXISTS (SELECT FROM weir.tables WHERE relation = model.target AND identity IS NOT NULL) THEN
-      PERFORM weir.merge_scan(model.target, 'contents');
+      UPDATE weir.classification SET sampled = 0, sampled_version = NULL WHERE relation = model.target AND sampled > 0;
+      PERFORM weir.merge_scan(model.target, 'unseen');
     END IF;
     UPDATE weir.model_definitions SET needs_scan = written > 0 IS NOT TRUE WHERE target = model.target;
   END IF;

@@ -17,6 +17,7 @@ mod lake;
 mod merging;
 mod profile;
 mod query;
+mod review;
 mod row_binary;
 mod size;
 mod sql;

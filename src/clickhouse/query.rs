@@ -41,6 +41,12 @@ impl Query {
         Ok(Self { node: Node::Scan(scan.clone()), columns: scan.output.clone(), statement })
     }
 
+    /// The first `rows` values of the scan's one column that are neither NULL nor blank.
+    pub fn given_values(scan: &Scan, rows: usize) -> Result<Self> {
+        let statement = sql::given_values(scan, rows).map_err(|declined| Error::internal(declined.0))?;
+        Ok(Self { node: Node::Scan(scan.clone()), columns: scan.output.clone(), statement })
+    }
+
     /// Whether a scan can apply this predicate, given that it cannot fail.
     pub fn can_filter(predicate: &Expr) -> bool {
         sql::can_filter(predicate)

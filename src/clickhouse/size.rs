@@ -11,16 +11,22 @@ impl Table {
     /// absent if the table's engine keeps no such figure, or the user may not see it.
     pub async fn size_and_age(&self) -> Result<[Option<u64>; 3]> {
         let (database, table) = (string(&self.address.schema_name), string(&self.address.table_name));
-        let size = format!(
-            "SELECT [ifNull(toString(total_rows), ''), ifNull(toString(total_bytes), '')] \
-             FROM system.tables WHERE database = {database} AND name = {table}"
-        );
         let age = format!(
             "SELECT [toString(toUnixTimestamp(modification_time))] FROM system.parts \
              WHERE active AND database = {database} AND table = {table} ORDER BY modification_time DESC LIMIT 1"
         );
-        let (size, age) = futures::try_join!(self.figures(&size), self.figures(&age))?;
-        Ok([size.first(), size.get(1), age.first()].map(|figure| figure?.parse().ok()))
+        let ([rows, bytes], age) = futures::try_join!(self.size(), self.figures(&age))?;
+        Ok([rows, bytes, age.first().and_then(|figure| figure.parse().ok())])
+    }
+
+    pub(super) async fn size(&self) -> Result<[Option<u64>; 2]> {
+        let (database, table) = (string(&self.address.schema_name), string(&self.address.table_name));
+        let size = format!(
+            "SELECT [ifNull(toString(total_rows), ''), ifNull(toString(total_bytes), '')] \
+             FROM system.tables WHERE database = {database} AND name = {table}"
+        );
+        let size = self.figures(&size).await?;
+        Ok([0, 1].map(|at| size.get(at)?.parse().ok()))
     }
 
     async fn figures(&self, sql: &str) -> Result<Vec<String>> {

@@ -1,10 +1,10 @@
 //! The one door: the only way for a foreign table's rows to enter a caller's plan.
 
 use super::Mask;
-use super::policy::{Access, Declared, Policy, RowFilter, Scope};
+use super::policy::{Access, Declared, Policy, RowFilter, Scope, Vetting};
 use super::review::{self, Origin};
 use super::scope;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::{Column, ColumnIds, Expr, Node, Op, Scan, ScanColumn, Type, Value, typing};
 use crate::source::Table;
 use crate::{clickhouse, iceberg};
@@ -66,6 +66,8 @@ impl<'a> Door<'a> {
             hides_rows: policy.hides_rows(),
         });
         let node = if policy.hides_rows() { node.filter(after_scan).fence() } else { node };
+        let has_no_rows = policy.columns.iter().any(|(_, access)| matches!(access.vetting, Vetting::NoRows));
+        let node = if has_no_rows { node.filter(vec![Expr::bool(false)]) } else { node };
         Ok(Governed { node, columns })
     }
 
@@ -83,6 +85,9 @@ impl<'a> Door<'a> {
 
     fn masked(&mut self, declared: &Declared, access: &Access) -> Result<Expr> {
         let (field, stored, shown) = self.typed(declared, access.origin.as_ref())?;
+        if matches!(access.vetting, Vetting::Due(_)) {
+            return Err(Error::internal("A column's rows have not been vetted."));
+        }
         let mask = access.mask.as_ref();
         if let Some(constant) = mask.and_then(|mask| mask.constant(&stored)) {
             return Ok(Expr::literal(constant, shown));
@@ -97,6 +102,11 @@ impl<'a> Door<'a> {
         let raw = self.raw(&declared.name, field, narrowed, !masks.is_empty()).expr();
         // A decimal prints the same under any declaration that holds it, and is faster left as it is.
         let value = if raw.ty.is_numeric() { raw } else { typing::widen(raw, &shown) };
+        let value = match &access.unseen {
+            Some(unseen) if value.ty == Type::Text => unseen.clone().over(value),
+            Some(unseen) => unseen.shaped(self.table.shape(field)).over(value),
+            None => value,
+        };
         Ok(masks.into_iter().fold(value, |value, mask| mask.over(value)))
     }
 
@@ -112,7 +122,7 @@ impl<'a> Door<'a> {
         }
         let column = self.raw(&scope.column, field, ty.clone(), false).expr();
         let literals = values.into_iter().map(|value| Expr::literal(value, ty.clone())).collect();
-        typing::in_list(column, literals).map_err(|declined| crate::error::Error::internal(declined.0))
+        typing::in_list(column, literals).map_err(|declined| Error::internal(declined.0))
     }
 
     fn passing(&mut self, filter: &RowFilter) -> Result<Expr> {

@@ -8,6 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Field};
 
 use super::door::Door;
+use super::mask::Unseen;
 use super::refusal::Subject;
 use super::{Mask, Policy, mask};
 use crate::engine::Context;
@@ -33,6 +34,7 @@ pub struct Column {
     /// A position in [`Table::fields`].
     pub field: usize,
     pub masked: Option<Masked>,
+    pub unseen: Option<Unseen>,
     has_old_hashes: bool,
 }
 
@@ -57,7 +59,13 @@ pub fn columns(policy: &Policy, table: &Table) -> Result<Vec<Column>> {
             Masked { ty: if constant.is_some() { shown } else { mask.over(unmasked).ty }, mask, constant }
         });
         let has_old_hashes = access.storage.has_old_hashes;
-        columns.push(Column { name: declared.name.clone(), field, masked, has_old_hashes });
+        columns.push(Column {
+            name: declared.name.clone(),
+            field,
+            masked,
+            unseen: access.unseen.clone(),
+            has_old_hashes,
+        });
     }
     Ok(columns)
 }
@@ -116,9 +124,14 @@ impl Guard {
         self.admit(vec![new_null_array(&DataType::Null, given.num_rows()); self.width], given)
     }
 
-    /// The same for rows that replace `old`, which has each field that is masked or not written.
+    /// The same for rows that replace `old`, which has each field that is not written, or not shown whole.
     pub(super) fn updated(&self, old: Vec<ArrayRef>, given: &RecordBatch) -> Result<RecordBatch> {
         for (column, new) in self.columns.iter().zip(given.columns()) {
+            if let Some(unseen) = &column.unseen
+                && old[column.field].as_string_view().iter().flatten().any(|json| unseen.is_in(json))
+            {
+                return Err(self.subject.unseen_keys(&column.name, "A new value would replace them."));
+            }
             if let Some(masked) = &column.masked
                 && masked.is_written_back(&column.in_other_version(&old[column.field])?, new)?
             {

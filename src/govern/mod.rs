@@ -5,10 +5,13 @@
 //! a table's rows, and nothing they read reaches a caller unmasked. [`guard`] judges new rows.
 
 pub mod audit;
+pub mod coverage;
 pub mod detect;
 mod door;
 pub mod guard;
+pub mod keys;
 pub mod mask;
+pub mod observation;
 pub mod policy;
 pub mod refusal;
 pub mod review;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::mask::{Fields, Key, Listed, Mask, MaskKind};
+use super::coverage::Watch;
+use super::mask::{Fields, Key, Listed, Mask, MaskKind, Unseen};
 use super::refusal::Subject;
 use super::review::{Classified, Origin, Review, RowPolicy, Status};
 use super::stored::{Storage, StoredMask};
@@ -69,8 +70,28 @@ pub struct Access {
     pub masked: BTreeSet<String>,
     /// The classes that a grant shows although they have a mask.
     pub raw: BTreeSet<String>,
+    /// Leaves out the keys that wait for review, beneath `mask`.
+    pub unseen: Option<Unseen>,
+    pub vetting: Vetting,
     /// The reason for the reveal that some of `raw` depends on.
     pub reveal: Option<String>,
+}
+
+impl Access {
+    /// Whether a path of keys, with arrays passed through, names one that waits for review. With no
+    /// key: whether a whole value may leave some out.
+    pub fn hides_key(&self, path: &[String]) -> bool {
+        self.unseen.as_ref().is_some_and(|unseen| unseen.hides(path))
+    }
+}
+
+/// Whether a column's review is known to cover the rows that are about to be read.
+#[derive(Clone, Debug)]
+pub enum Vetting {
+    Due(Watch),
+    Done,
+    /// The source had no row, and has no snapshots. Any that it gives later are unseen.
+    NoRows,
 }
 
 /// A column that must hold one of the reader's granted values.
@@ -133,9 +154,22 @@ impl Decision {
         };
         let mut mask = mask_of(whole)?;
         let mut fields = Vec::new();
-        for field in self.review.fields_of(column) {
+        let seen = whole.coverage.keys.as_ref().filter(|_| !whole.explicit);
+        let is_left_out = |field: &Classified| {
+            seen.is_some() && field.status == Status::Pending && !self.review.is_beneath_decision(field)
+        };
+        for field in self.review.fields_of(column).filter(|field| !is_left_out(field)) {
             fields.push(Listed { path: &field.path, mask: mask_of(field)?, explicit: field.explicit });
         }
+        let unseen = seen.filter(|_| mask.is_none() || !fields.is_empty()).map(|seen| {
+            let hides_rows = self.hides_rows();
+            let seen = seen.iter().copied().filter(|key| !(hides_rows && key.is_data()));
+            Unseen::new(&self.review, column, seen, |class| raw.contains(class))
+        });
+        let vetting = match whole.explicit || mask.is_some() {
+            true => Vetting::Done,
+            false => Vetting::Due(Watch::new(&whole.coverage, &whole.class)),
+        };
         if !fields.is_empty() && !masked.is_empty() {
             mask = Some(Mask::Fields(Arc::new(Fields::new(mask, fields))));
         }
@@ -147,8 +181,17 @@ impl Decision {
             storage: record.map(StoredMask::storage).unwrap_or_default(),
             masked,
             raw,
+            unseen,
+            vetting,
             reveal,
         })
+    }
+
+    /// Whether a scope or a row policy may keep rows from a role that is allowed to read some.
+    pub fn hides_rows(&self) -> bool {
+        let is_scoped = self.scopes(|_| Vec::new()).is_ok_and(|scopes| !scopes.is_empty());
+        let policies = self.row_policies(|_| Vec::new()).unwrap_or_default();
+        is_scoped || !policies.is_empty() && policies.iter().all(|policy| policy.condition != "true")
     }
 
     /// The columns that limit the reader's rows. `holders` names the roles that hold rows of a class.

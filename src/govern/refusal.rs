@@ -27,6 +27,10 @@ fn denied(message: String) -> Error {
     Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
 }
 
+fn unapproved(class: &str) -> String {
+    format!("Its class, \"{class}\", has not been approved.")
+}
+
 fn membership(holders: &[String]) -> String {
     match holders {
         [] => "No role has such access yet.".to_owned(),
@@ -92,10 +96,50 @@ impl Subject {
                     Some(column),
                 );
             }
-            Some(row) => format!("Its class, \"{}\", has not been approved.", row.class),
+            Some(row) => unapproved(&row.class),
             None => "It was added after the table was approved.".to_owned(),
         };
         self.unreviewed(format!("{name} is awaiting review"), &why, Some(column))
+    }
+
+    /// Says no more than the stored verdict will. No review reads a past snapshot, so only a steward's
+    /// own class opens one.
+    pub fn found_in_unseen_rows(&self, column: &str, class: &str, is_past: bool) -> Error {
+        let message = format!("{} is awaiting review", self.column_name(column));
+        if !is_past {
+            return self.unreviewed(message, &unapproved(class), Some(column));
+        }
+        denied(message).detail(format!("In this snapshot it looks like class \"{class}\".")).hint(format!(
+            "A member of weir_steward can run SELECT weir.classify({}, {}, {}).",
+            literal(&self.table),
+            literal(column),
+            literal(class)
+        ))
+    }
+
+    fn how_to_open_keys(&self, column: &str) -> String {
+        let (table, column) = (literal(&self.table), literal(column));
+        format!(
+            "A member of weir_steward can review the keys in a new sample with SELECT weir.approve({table}, {column}). \
+             For a rare key, or keys that are data, weir.classify sets the class of the key or of the object that holds it."
+        )
+    }
+
+    pub fn unseen_key(&self, column: &str, path: &[String]) -> Error {
+        denied(format!("key \"{}\" in {} is awaiting review", path.join("."), self.column_name(column)))
+            .hint(self.how_to_open_keys(column))
+    }
+
+    /// `why` says what the statement would do to them.
+    pub fn unseen_keys(&self, column: &str, why: &str) -> Error {
+        denied(format!("{} holds keys that are awaiting review", self.column_name(column)))
+            .detail(why)
+            .hint(self.how_to_open_keys(column))
+    }
+
+    pub fn keys_left_out(&self, column: &str) -> Error {
+        denied(format!("keys that are awaiting review were left out of {}.{column}", self.table))
+            .hint(self.how_to_open_keys(column))
     }
 
     pub fn replaced_table(&self) -> Error {

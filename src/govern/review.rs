@@ -1,5 +1,6 @@
 //! What stewards have decided about one table, as the extension's tables hold it.
 
+use super::coverage::Coverage;
 use super::mask::MaskKind;
 use crate::source::Field;
 
@@ -50,6 +51,8 @@ pub struct Classified {
     pub queued: bool,
     /// Absent until a scan finds the column.
     pub origin: Option<Origin>,
+    /// Of a whole column.
+    pub coverage: Coverage,
 }
 
 /// The source's column as a scan found it.
@@ -95,9 +98,56 @@ impl Review {
     pub fn fields_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Classified> {
         self.classification.iter().filter(move |row| !row.path.is_empty() && row.column == name)
     }
+
+    /// Whether a steward has set the class of an object that holds the field.
+    pub fn is_beneath_decision(&self, field: &Classified) -> bool {
+        let holds = |row: &Classified| row.path.len() < field.path.len() && field.path.starts_with(&row.path);
+        self.classification.iter().any(|row| row.explicit && row.column == field.column && holds(row))
+    }
+
+    /// Whether a steward denied any part of a column. It goes by the field too, since an owner can
+    /// declare a second column over one.
+    pub fn denies(&self, column: &str, origin: Option<&Origin>) -> bool {
+        let is_same = |row: &Classified| {
+            row.column == column
+                || row.origin.as_ref().zip(origin).is_some_and(|(own, other)| own.identity == other.identity)
+        };
+        self.classification.iter().any(|row| row.status == Status::Denied && is_same(row))
+    }
+}
+
+impl Classified {
+    /// A column that needs no review just now.
+    pub fn open(column: &str) -> Self {
+        Self {
+            column: column.to_owned(),
+            path: Vec::new(),
+            class: super::detect::NONE.to_owned(),
+            mask: None,
+            scopes_rows: false,
+            status: Status::Approved,
+            explicit: true,
+            queued: false,
+            origin: None,
+            coverage: Coverage::default(),
+        }
+    }
 }
 
 impl Origin {
+    pub fn of(field: &Field) -> Self {
+        Self {
+            name: field.name.clone(),
+            identity: field.identity.clone(),
+            remote_type: field.remote_type.clone(),
+        }
+    }
+
+    /// Whether the field is still this one, with the same type.
+    pub fn is(&self, field: &Field) -> bool {
+        self.identity == field.identity && self.remote_type == field.remote_type
+    }
+
     pub fn position(&self, fields: &[Field]) -> Option<usize> {
         fields.iter().position(|field| field.identity == self.identity)
     }

@@ -5,11 +5,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, new_empty_array};
-use arrow::compute::{cast, concat, filter};
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array, new_empty_array};
+use arrow::compute::{cast, concat, filter, take};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Governed;
+use super::{Governed, coverage};
 use crate::engine::Context;
 use crate::engine::eval::Program;
 use crate::error::{Error, Result};
@@ -28,11 +28,51 @@ const CONCURRENT_READS: usize = 4;
 /// At most `rows` raw values of each field, in its type's Arrow form. An unchanged table gives the
 /// same rows again.
 pub async fn raw(table: Table, fields: Vec<(usize, Type)>, rows: usize) -> Result<Vec<ArrayRef>> {
+    read(&scan_of(table, fields), rows).await
+}
+
+/// Whether a sample of so many rows, out of at most `wanted`, left none out.
+pub fn is_whole(table: &Table, rows: usize, wanted: usize) -> bool {
+    let is_uncounted = matches!(table, Table::ClickHouse(table) if !table.is_local());
+    rows < wanted && (is_uncounted || rows as f64 >= table.rows())
+}
+
+/// At most `rows` values of one field that are neither NULL nor blank, however rare those are.
+pub async fn given(table: Table, field: usize, ty: Type, rows: usize) -> Result<ArrayRef> {
+    let mut scan = scan_of(table, vec![(field, ty.clone())]);
+    let pieces = match scan.table.clone() {
+        Table::Iceberg(table) => {
+            // It only prunes, since `from_group` applies no filter.
+            scan.filters.push(scan.output[0].expr().null_test().negated());
+            let groups = some_groups(&table, &scan, MOST_PLACES).await?;
+            let reads: Vec<_> = groups.iter().map(|group| given_in(&table, &scan, group, rows)).collect();
+            stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?
+        }
+        Table::ClickHouse(_) => from_server(clickhouse::Query::given_values(&scan, rows)?).await?,
+    };
+    thinned(&coverage::given(&joined(&scan, &pieces)?[0], &ty)?, rows)
+}
+
+async fn given_in(
+    table: &iceberg::Table,
+    scan: &Scan,
+    group: &iceberg::RowGroup,
+    rows: usize,
+) -> Result<Vec<ArrayRef>> {
+    let values = from_group(table, scan, group, std::slice::from_ref(&(0..group.rows))).await?;
+    Ok(vec![thinned(&coverage::given(&values[0], &scan.output[0].ty)?, rows)?])
+}
+
+fn thinned(values: &ArrayRef, rows: usize) -> Result<ArrayRef> {
+    Ok(take(values, &UInt32Array::from_iter_values(spread(values.len(), rows).map(|at| at as u32)), None)?)
+}
+
+fn scan_of(table: Table, fields: Vec<(usize, Type)>) -> Scan {
     let mut ids = ColumnIds::default();
     let column = |(field, ty)| ScanColumn { column: ids.fresh(ty), field, masked: false, personal: false };
     let columns: Vec<_> = fields.into_iter().map(column).collect();
     let output = columns.iter().map(|read| read.column.clone()).collect();
-    read(&Scan { table, columns, filters: Vec::new(), output, limit: None, hides_rows: false }, rows).await
+    Scan { table, columns, filters: Vec::new(), output, limit: None, hides_rows: false }
 }
 
 /// The same for the masked columns of a table that hides no rows.
@@ -49,8 +89,12 @@ async fn read(scan: &Scan, rows: usize) -> Result<Vec<ArrayRef>> {
     let pieces = match &scan.table {
         _ if scan.columns.is_empty() => Vec::new(),
         Table::Iceberg(table) => from_files(table, scan, rows).await?,
-        Table::ClickHouse(_) => from_server(scan, rows).await?,
+        Table::ClickHouse(_) => from_server(clickhouse::Query::sample(scan, rows)?).await?,
     };
+    joined(scan, &pieces)
+}
+
+fn joined(scan: &Scan, pieces: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
     let joined = |(index, column): (usize, &Column)| {
         let arrays: Vec<&dyn Array> = pieces.iter().map(|piece| piece[index].as_ref()).collect();
         Ok(if arrays.is_empty() { new_empty_array(&column.ty.arrow()) } else { concat(&arrays)? })
@@ -64,14 +108,20 @@ fn spread(count: usize, wanted: usize) -> impl Iterator<Item = usize> {
     (0..wanted).map(move |index| index * (count - 1) / (wanted - 1).max(1))
 }
 
-async fn from_files(table: &iceberg::Table, scan: &Scan, rows: usize) -> Result<Vec<Vec<ArrayRef>>> {
-    let places = (MOST_PAGES / scan.columns.len()).clamp(FEWEST_PLACES, MOST_PLACES);
+/// Row groups from all over the table.
+async fn some_groups(table: &iceberg::Table, scan: &Scan, places: usize) -> Result<Vec<iceberg::RowGroup>> {
     let files = table.files(scan);
     let footers: Vec<_> = spread(files.len(), places).map(|at| table.row_groups(&files[at], scan)).collect();
     let groups: Vec<_> = stream::iter(footers).buffered(places).try_concat().await?;
     let largest = groups.iter().map(iceberg::RowGroup::stored_bytes).max().unwrap_or(0);
     let affordable = ((MOST_BYTES / largest.max(1)) as usize).clamp(2, places);
-    let chosen: Vec<_> = spread(groups.len(), affordable).map(|at| &groups[at]).collect();
+    let chosen: Vec<_> = spread(groups.len(), affordable).collect();
+    Ok(groups.into_iter().enumerate().filter(|(at, _)| chosen.contains(at)).map(|(_, group)| group).collect())
+}
+
+async fn from_files(table: &iceberg::Table, scan: &Scan, rows: usize) -> Result<Vec<Vec<ArrayRef>>> {
+    let places = (MOST_PAGES / scan.columns.len()).clamp(FEWEST_PLACES, MOST_PLACES);
+    let chosen = some_groups(table, scan, places).await?;
     let share = rows / chosen.len().max(1);
     let runs_in = |index: usize| {
         runs(chosen[index].rows, share, places / chosen.len(), (index + 1) as f64 / chosen.len() as f64)
@@ -108,7 +158,6 @@ async fn from_group(
     arrays.iter().zip(&scan.columns).map(plain).collect()
 }
 
-async fn from_server(scan: &Scan, rows: usize) -> Result<Vec<Vec<ArrayRef>>> {
-    let query = Arc::new(clickhouse::Query::sample(scan, rows)?);
-    query.stream().map_ok(|batch| batch.columns().to_vec()).try_collect().await
+async fn from_server(query: clickhouse::Query) -> Result<Vec<Vec<ArrayRef>>> {
+    Arc::new(query).stream().map_ok(|batch| batch.columns().to_vec()).try_collect().await
 }

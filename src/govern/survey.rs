@@ -9,7 +9,9 @@ use crate::source::names::local_names;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
-    /// Proposes classes only for columns that are new or changed.
+    /// Proposes classes only for columns that are new or changed, or have rows that no scan saw.
+    Unseen,
+    /// Also for those that may have gained keys.
     Changes,
     /// Proposes classes for all columns.
     Contents,
@@ -66,7 +68,8 @@ impl Survey<'_> {
             name: name.to_owned(),
             field,
             queued,
-            wants_class: extent != Extent::Changes || self.has_changed(self.review.column(name), field),
+            wants_class: matches!(extent, Extent::Contents | Extent::Source)
+                || self.has_changed(self.review.column(name), field),
         };
         let mut columns: Vec<_> = declared
             .iter()
@@ -93,6 +96,11 @@ impl Survey<'_> {
         columns
     }
 
+    /// The column's review, unless the column has changed since.
+    pub fn reviewed(&self, column: &Surveyed) -> Option<&Classified> {
+        self.review.column(&column.name).filter(|row| !self.has_changed(Some(row), column.field))
+    }
+
     /// A column that a steward decided before any scan found it needs no sample.
     fn has_changed(&self, row: Option<&Classified>, field: Option<usize>) -> bool {
         let Some(row) = row else { return true };
@@ -101,9 +109,7 @@ impl Survey<'_> {
         }
         field.map(|field| &self.fields[field]).is_some_and(|field| {
             let origin = row.origin.as_ref().filter(|_| self.is_same_table());
-            origin.is_none_or(|origin| {
-                origin.identity != field.identity || origin.remote_type != field.remote_type
-            })
+            origin.is_none_or(|origin| !origin.is(field))
         })
     }
 

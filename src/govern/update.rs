@@ -90,8 +90,12 @@ fn pieces(table: Arc<Table>, sorted: Batches) -> impl Stream<Item = Result<Piece
 }
 
 async fn complete(piece: Piece, table: Arc<Table>, guard: Arc<Guard>, writer: Writer) -> Result<()> {
-    let is_replaced =
-        |field: usize| guard.columns.iter().any(|column| column.field == field && column.masked.is_none());
+    let is_replaced = |field: usize| {
+        guard
+            .columns
+            .iter()
+            .any(|column| column.field == field && column.masked.is_none() && column.unseen.is_none())
+    };
     let fields: Vec<_> = (0..table.fields.len()).filter(|field| !is_replaced(*field)).collect();
     let everything = Scan {
         table: source::Table::Iceberg(table.clone()),

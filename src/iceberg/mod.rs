@@ -27,6 +27,7 @@ mod metadata;
 mod prune;
 mod range;
 mod rest;
+mod review;
 mod scalar;
 mod schema;
 mod storage;

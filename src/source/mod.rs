@@ -3,12 +3,14 @@
 
 pub mod names;
 pub mod options;
+mod shape;
 pub mod validate;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::shape::Shape;
 use crate::engine::cache::Cache;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::{Type, Value};
@@ -155,6 +157,13 @@ impl Table {
         match self {
             Self::Iceberg(table) => &table.fields,
             Self::ClickHouse(table) => &table.fields,
+        }
+    }
+
+    pub fn shape(&self, field: usize) -> Shape {
+        match self {
+            Self::Iceberg(table) => table.shape(field),
+            Self::ClickHouse(table) => table.shape(field),
         }
     }
 

@@ -40,6 +40,7 @@ use select::Select;
 use term::{Cell, Cells, Term};
 
 use super::Table;
+use super::types::Stored;
 use crate::error::Error;
 use crate::plan::allowlist::Function;
 use crate::plan::{ColumnSet, Declined, Expr, Node, Op, Scan, Type};
@@ -146,13 +147,35 @@ pub fn sample(scan: &Scan, rows: usize) -> Written<Statement> {
         && table.profile.only_scans.is_none()
         && table.rows() > rows as f64
     {
-        let (step, run) = (table.rows() as usize / PLACES, rows.div_ceil(PLACES));
+        let run = (rows / PLACES).max(1);
         let place = |at: usize| {
-            let (first, last) = (at * step, at * step + run - 1);
+            // The last run ends with the table, where its newest rows tend to be.
+            let first = at * (table.rows() as usize - run) / (PLACES - 1);
+            let last = first + run - 1;
             format!("_part_starting_offset + _part_offset BETWEEN {first} AND {last}")
         };
         select.filters.push(format!("({})", (0..PLACES).map(place).collect::<Vec<_>>().join(" OR ")));
     }
+    select.limit = Some(rows as u64);
+    writer.finish(select, &Node::Scan(scan.clone()))
+}
+
+/// The first `rows` values of the scan's one column that are neither NULL nor blank.
+pub fn given_values(scan: &Scan, rows: usize) -> Written<Statement> {
+    let mut writer = Writer::default();
+    let mut select = writer.scan(scan, select::Merging::Never)?;
+    let (Some(table), [read]) = (&writer.table, &scan.columns[..]) else {
+        return Declined::because("it does not read one column");
+    };
+    let alias = select.from.rsplit(' ').next().unwrap_or_default();
+    let column = format!("{alias}.{}", identifier(&table.fields[read.field].name));
+    select.filters.push(match table.stored[read.field] {
+        Some(Stored::String | Stored::FixedString(_) | Stored::Array(_) | Stored::Map(_)) => {
+            format!("notEmpty({column})")
+        }
+        Some(Stored::Document) => format!("toJSONString({column}) NOT IN ('{{}}', '[]', 'null', '\"\"')"),
+        _ => format!("isNotNull({column})"),
+    });
     select.limit = Some(rows as u64);
     writer.finish(select, &Node::Scan(scan.clone()))
 }

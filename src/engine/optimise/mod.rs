@@ -13,6 +13,7 @@ mod late;
 mod members;
 mod partial;
 mod predicates;
+mod seen_keys;
 mod shortcuts;
 
 use estimate::Estimator;
@@ -24,7 +25,11 @@ pub fn prune(plan: Plan) -> Plan {
 }
 
 pub fn optimise(plan: Plan, ids: &mut ColumnIds) -> Plan {
-    let plan = prune(predicates::push_down(prune(plan)));
+    let mut plan = prune(plan);
+    if seen_keys::take_from_raw(&mut plan, ids) {
+        plan = prune(plan);
+    }
+    let plan = prune(predicates::push_down(plan));
     let mut estimator = Estimator::default();
     let mut arrange = |node: Node, estimator: &Estimator| {
         let mut node = partial::aggregate_early(join_order::order(node, estimator), estimator, ids);

@@ -5,6 +5,7 @@ mod convert;
 mod fields;
 mod hash;
 mod text;
+mod unseen;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use chrono::{Datelike, NaiveDate};
 pub use convert::convert;
 pub use fields::{Fields, Listed};
 pub use hash::Key;
+pub use unseen::{Treatment, Unseen};
 
 use crate::error::Result;
 use crate::plan::calendar::DAY_MICROS;
@@ -72,6 +74,8 @@ pub enum Mask {
     Hash(Key),
     /// A mask for each field of a `jsonb` value.
     Fields(Arc<Fields>),
+    /// Leaves out the keys of a `jsonb` value that wait for review.
+    Unseen(Unseen),
     /// Hides nothing: it turns the hashes of version 1 that a model has stored into today's.
     Convert,
 }
@@ -80,7 +84,7 @@ impl Mask {
     /// A document with masked fields shows nothing that could be tested as a whole.
     pub fn kind(&self) -> MaskKind {
         match self {
-            Self::Null | Self::Fields(_) => MaskKind::Null,
+            Self::Null | Self::Fields(_) | Self::Unseen(_) => MaskKind::Null,
             Self::Redact => MaskKind::Redact,
             Self::Partial => MaskKind::Partial,
             Self::Truncate => MaskKind::Truncate,
@@ -96,6 +100,7 @@ impl Mask {
             Self::Truncate => "truncate",
             Self::Hash(_) => "hash",
             Self::Fields(_) => "fields",
+            Self::Unseen(_) => "reviewed_keys",
             Self::Convert => "convert_hash",
         }
     }
@@ -112,6 +117,7 @@ impl Mask {
                 Text | Bytea | Uuid | Int2 | Int4 | Int8 | Decimal { scale: 0, .. } | Numeric,
             )
             | (Self::Fields(_), Json)
+            | (Self::Unseen(_), Json | Text)
             | (Self::Convert, _) => None,
             (_, Array(element)) if self.constant(element).is_none() => None,
             _ => Some(Value::Null),
@@ -142,6 +148,7 @@ impl Mask {
                 Arc::new(ListArray::try_new(field, offsets, self.apply(&elements, element)?, nulls)?)
             }
             (Self::Fields(fields), _) => strings(values, |json| fields.mask(json)),
+            (Self::Unseen(unseen), _) => unseen.apply(values),
             (_, Type::Text) => strings(values, |value| self.of_text(value)),
             (Self::Hash(key), _) => hashed(key, values, ty)?,
             (_, Type::Inet) => strings(values, text::network),
@@ -158,7 +165,7 @@ impl Mask {
 
     fn of_text(&self, value: &str) -> Option<String> {
         match self {
-            Self::Null | Self::Fields(_) | Self::Convert => None,
+            Self::Null | Self::Fields(_) | Self::Unseen(_) | Self::Convert => None,
             Self::Redact => Some(REDACTED.to_owned()),
             Self::Partial => Some(text::partial(value)),
             Self::Truncate => Some(

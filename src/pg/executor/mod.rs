@@ -80,6 +80,7 @@ pub struct Execution {
     tables: Vec<OpenTable>,
     pins: Rc<Pins>,
     audited: bool,
+    left_out: Rc<govern::LeftOut>,
     sender: Sender,
     opener: Opener,
     /// Holds all that one run allocates.
@@ -116,6 +117,7 @@ impl Execution {
             tables: Vec::new(),
             pins,
             audited: false,
+            left_out: Rc::default(),
             sender: Sender::new(sources::on_executor),
             opener: Opener::now(),
             memory,
@@ -163,7 +165,16 @@ impl Execution {
         }
         let labels = self.tables.iter().map(|open| open.table.address().label.clone()).collect();
         self.run = Some(
-            Run::start(translation, self.work.query, labels, self.estate(), self.opener, memory).or_raise(),
+            Run::start(
+                translation,
+                self.work.query,
+                labels,
+                self.estate(),
+                self.opener,
+                memory,
+                self.left_out.clone(),
+            )
+            .or_raise(),
         );
     }
 
@@ -204,10 +215,14 @@ impl Execution {
             opened.try_for_each(|(used, table)| self.pins.check_row_ids(used.relation, table))?;
         }
         for ((used, table), policy) in self.work.tables.iter().zip(tables).zip(self.policies.drain(..)) {
+            let policy = govern::first_rows::vet(used.relation, policy?, &table)?;
+            for (declared, access) in &policy.columns {
+                self.left_out.watch(used.relation, &policy.subject, &declared.name, access);
+            }
             self.tables.push(OpenTable {
                 relation: used.relation,
                 attnums: used.attnums.clone(),
-                policy: policy?,
+                policy,
                 table,
             });
         }

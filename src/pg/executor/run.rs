@@ -1,6 +1,7 @@
 //! One run of a plan: the backend serves the engine's requests, and takes its rows.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -14,6 +15,7 @@ use crate::engine::run::Running;
 use crate::engine::runtime::{Ended, Runtime};
 use crate::error::{Error, Result};
 use crate::pg::datum::{Datums, Prepared, Preparer, Reader, converted_rows};
+use crate::pg::govern::LeftOut;
 use crate::pg::report::OrRaise;
 use crate::pg::translate::{Callback, Source, Translation};
 use crate::pg::{query, tree, wait};
@@ -49,6 +51,7 @@ pub struct Run {
     has_unfit: bool,
     /// Holds the datums of the present batch.
     batch_memory: Memory,
+    left_out: Rc<LeftOut>,
 }
 
 /// A row of the result, valid until the next is asked for.
@@ -100,6 +103,7 @@ impl Run {
         estate: &'static EState,
         opener: Opener,
         memory: Memory,
+        left_out: Rc<LeftOut>,
     ) -> Result<Self> {
         let (outputs, results) = (query::outputs(query), translation.plan.root.columns());
         let columns = outputs
@@ -140,6 +144,7 @@ impl Run {
             next_row: 0,
             has_unfit: false,
             batch_memory,
+            left_out,
         })
     }
 
@@ -171,6 +176,7 @@ impl Run {
             }
         });
         let batch = outcome.or_raise();
+        self.left_out.tell().or_raise();
         if batch.is_none() {
             self.engine = None;
         }

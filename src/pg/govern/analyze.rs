@@ -11,14 +11,14 @@ use pgrx::{pg_extern, pg_guard};
 
 use super::reader::Reader;
 use super::store::Store;
-use super::{audit, relation, scanner};
+use super::{audit, first_rows, relation, scanner};
 use crate::error::Result;
 use crate::govern::policy::{Decision, Grants};
 use crate::govern::{self, Policy};
 use crate::pg::datum::Datums;
 use crate::pg::report::OrRaise;
 use crate::pg::{executor, tree, wait};
-use crate::plan::{ColumnIds, Type};
+use crate::plan::{ColumnIds, Node, Type};
 use crate::source::Table;
 
 /// The wrapper's `AnalyzeForeignTable`.
@@ -99,11 +99,16 @@ fn public_sample(
     let readable = |(index, attribute): (usize, &relation::Attribute)| {
         let access = decision.access(&attribute.name, &mut || store.key()).ok()?;
         let column = (relation::declared(table, attribute.number), access);
-        govern::scan(&policy(vec![column.clone()]), source, &mut ids).ok().map(|_| (index, column))
+        let mut vetted = first_rows::vet(table, policy(vec![column]), source).ok()?;
+        govern::scan(&vetted, source, &mut ids).ok()?;
+        Some((index, vetted.columns.pop()?))
     };
     let (positions, columns): (Vec<_>, Vec<_>) = attributes.iter().enumerate().filter_map(readable).unzip();
     let names = columns.iter().map(|(declared, _)| declared.name.clone()).collect();
-    let Ok(governed) = govern::scan(&policy(columns), source, &mut ids) else { return Ok(Vec::new()) };
+    let governed = govern::scan(&policy(columns), source, &mut ids).ok();
+    let Some(governed) = governed.filter(|governed| matches!(governed.node, Node::Scan(_))) else {
+        return Ok(Vec::new());
+    };
     audit::sample("analyze", table, audit::snapshot(source), names)?;
     let types: Vec<_> = governed.columns.iter().map(|column| column.ty.clone()).collect();
     let values = wait::block_on(govern::sample::masked(governed, rows, executor::context()?))?;

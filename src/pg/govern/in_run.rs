@@ -12,6 +12,7 @@ use super::reader::{Reader, current_user};
 use super::relation;
 use super::store::Store;
 use crate::error::{Error, Result, SqlState};
+use crate::govern::mask::Treatment;
 use crate::govern::policy::{Access, Decision, Policy};
 use crate::govern::refusal::Subject;
 use crate::govern::review::{Classified, Origin, Review, Status};
@@ -24,6 +25,8 @@ pub struct Terms {
     allow_masked: bool,
     pub allow_filtered: bool,
     open: Vec<OpenTable>,
+    #[serde(default)]
+    wholes: Vec<Whole>,
 }
 
 /// A table that the owner reads and writes raw. The door holds it to this identity, so code that
@@ -40,6 +43,15 @@ pub struct OpenField {
     pub name: String,
     pub identity: String,
     pub remote_type: String,
+}
+
+/// A JSON column of which a model's query uses whole values.
+#[derive(Deserialize, Serialize)]
+pub struct Whole {
+    pub relation: u32,
+    pub name: String,
+    /// The model's columns that get them with each key still a key. None, if the query computes from them.
+    pub stored_in: Vec<String>,
 }
 
 thread_local! {
@@ -72,14 +84,6 @@ pub(super) fn review(role: Oid, table: Oid, stored: Review) -> Review {
     let Some(terms) = terms().filter(|terms| terms.owner == role.to_u32()) else { return stored };
     let open = terms.open.iter().find(|open| open.relation == table.to_u32());
     let Some(open) = open.filter(|_| stored.status != Status::Denied) else { return stored };
-    // By the field too, since the owner can declare a second column over it.
-    let is_denied = |name: &str, origin: &Option<Origin>| {
-        let field = origin.as_ref().map(|origin| &origin.identity);
-        let is_same = |row: &Classified| {
-            row.column == name || row.origin.as_ref().is_some_and(|origin| Some(&origin.identity) == field)
-        };
-        stored.classification.iter().any(|row| row.status == Status::Denied && is_same(row))
-    };
     let classified = |column: relation::Attribute| {
         let remote_name = sources::remote_column_name(table, column.number);
         let origin = open.fields.iter().find(|field| field.name == remote_name).map(|field| Origin {
@@ -87,23 +91,27 @@ pub(super) fn review(role: Oid, table: Oid, stored: Review) -> Review {
             identity: field.identity.clone(),
             remote_type: field.remote_type.clone(),
         });
-        Classified {
-            status: if is_denied(&column.name, &origin) { Status::Denied } else { Status::Approved },
-            column: column.name,
-            path: Vec::new(),
-            class: crate::govern::detect::NONE.to_owned(),
-            mask: None,
-            scopes_rows: false,
-            explicit: false,
-            queued: false,
-            origin,
-        }
+        let status =
+            if stored.denies(&column.name, origin.as_ref()) { Status::Denied } else { Status::Approved };
+        Classified { status, origin, ..Classified::open(&column.name) }
     };
     Review {
         status: Status::Approved,
         identity: Some(open.identity.clone()),
         classification: relation::attributes(table).into_iter().map(classified).collect(),
         ..Review::none()
+    }
+}
+
+/// Lets a run store the keys that wait for review, since the review of its own table hides them there.
+/// One that would compute from such a key fails.
+pub(super) fn carry(table: Oid, column: &str, access: &mut Access) {
+    let Some((unseen, terms)) = access.unseen.as_mut().zip(terms()) else { return };
+    let is_own = |use_: &&Whole| use_.relation == table.to_u32() && use_.name == column;
+    let mut uses = terms.wholes.iter().filter(is_own).peekable();
+    if uses.peek().is_some() && terms.owner == current_user().to_u32() {
+        unseen.treatment =
+            if uses.all(|whole| !whole.stored_in.is_empty()) { Treatment::Carry } else { Treatment::Refuse };
     }
 }
 
@@ -138,15 +146,8 @@ pub fn refuse_filtered(table: &str) -> Result<()> {
         .hint("Give the owner all rows, or define the model with allow_filtered => true."))
 }
 
-/// Whether a scope or a row policy may keep rows from a role that is allowed to read some.
-pub(super) fn hides_rows(decision: &Decision) -> bool {
-    let is_scoped = decision.scopes(|_| Vec::new()).is_ok_and(|scopes| !scopes.is_empty());
-    let policies = decision.row_policies(|_| Vec::new()).unwrap_or_default();
-    is_scoped || !policies.is_empty() && policies.iter().all(|policy| policy.condition != "true")
-}
-
 pub(super) fn require_all_rows(decision: &Decision) -> Result<()> {
-    if hides_rows(decision) { refuse_filtered(&decision.subject.table) } else { Ok(()) }
+    if decision.hides_rows() { refuse_filtered(&decision.subject.table) } else { Ok(()) }
 }
 
 /// Refuses now what a run that reads these columns would refuse for being masked or filtered, and

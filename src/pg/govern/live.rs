@@ -1,33 +1,28 @@
-//! Ordinary tables: their sample, and the functions that their generated view and policies call.
+//! Ordinary tables: the functions that their generated view and policies call.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use pgrx::pg_sys::{self, Datum, Oid};
-use pgrx::spi::Spi;
 use pgrx::{FromDatum, PgMemoryContexts, pg_extern, pg_guard};
 
+use super::first_rows::{Reading, Wanted};
 use super::reader::Reader;
-use super::relation::{self, Attribute};
+use super::relation;
 use super::store::{self, Store};
-use super::{Read, announce, audit, in_run, refused};
+use super::{LeftOut, Read, announce, audit, in_run, refused};
 use crate::error::{Error, Result, SqlState};
-use crate::govern::detect::SAMPLE_ROWS;
-use crate::govern::mask::{Key, Mask};
-use crate::govern::policy::Decision;
+use crate::govern::coverage;
+use crate::govern::mask::Key;
+use crate::govern::policy::{Access, Decision, Vetting};
+use crate::govern::refusal::Subject;
 use crate::govern::scope;
 use crate::pg::datum::{self, Datums};
 use crate::pg::report::{OrRaise, raise};
-use crate::pg::sql::{self, Snapshot};
 use crate::pg::{tree, types};
 use crate::plan::Type;
-use crate::source::Field;
-
-/// About how many pages a sample draws on.
-const SAMPLE_PAGES: f64 = 400.0;
-/// Longer texts are sampled by their start, and longer JSON values not at all.
-const LONGEST_SAMPLED: usize = 65_536;
 
 thread_local! {
     /// For each table, the role of the latest audit record, and the columns that it calls raw.
@@ -45,68 +40,6 @@ pub(super) fn type_of(oid: Oid) -> Type {
         (_, Type::Opaque(_)) if category() == pg_sys::TYPCATEGORY_STRING => Type::Text,
         (_, ty) => ty,
     }
-}
-
-/// A column, as the scanner sees a source's. Its identity is its name, and arrays, enums and
-/// composites are sampled as text.
-pub fn field(column: &Attribute) -> Field {
-    let ty = match type_of(column.type_oid) {
-        Type::Opaque(_) => Type::Text,
-        ty => ty,
-    };
-    let name = column.name.clone();
-    Field { identity: name.clone(), name, remote_type: String::new(), ty: Some(ty), comment: None }
-}
-
-/// Raw values of each column, from pages all over the table.
-pub fn sample(table: Oid, columns: &[Attribute]) -> Result<Vec<ArrayRef>> {
-    const PAGES: &str = "SELECT sum(pg_relation_size(relid)) / current_setting('block_size')::int \
-                         FROM (SELECT relid FROM pg_partition_tree($1::oid) UNION SELECT $1::oid::regclass) AS parts";
-    let size = sql::read(Snapshot::Fresh, PAGES, &[&table.to_u32().to_string()])?;
-    let pages = size.first().and_then(|row| row.get(0)?.parse::<f64>().ok()).unwrap_or(0.0);
-    let value = |column: &Attribute| {
-        let name = sql::identifier(&column.name);
-        let text = format!("CASE WHEN {name} IS NOT NULL THEN format('%s', {name}) END");
-        match type_of(column.type_oid) {
-            Type::Json => {
-                (format!("CASE WHEN length({text}) <= {LONGEST_SAMPLED} THEN {text} END"), pg_sys::TEXTOID)
-            }
-            Type::Text | Type::Inet | Type::Opaque(_) => {
-                (format!("left({text}, {LONGEST_SAMPLED})"), pg_sys::TEXTOID)
-            }
-            Type::Bytea => (format!("substr({name}, 1, {LONGEST_SAMPLED})"), pg_sys::BYTEAOID),
-            _ => (name, column.type_oid),
-        }
-    };
-    let (values, oids): (Vec<_>, Vec<_>) = columns.iter().map(value).unzip();
-    let statement = sql::c_string(&format!(
-        "SELECT {} FROM (SELECT * FROM {} TABLESAMPLE SYSTEM ({}) REPEATABLE (0) ORDER BY hashtid(ctid) LIMIT {SAMPLE_ROWS}) AS t",
-        values.join(", "),
-        relation::label(table),
-        100.0 * SAMPLE_PAGES / pages.max(SAMPLE_PAGES),
-    ))?;
-    let read = |(index, oid): (usize, &Oid)| {
-        let mut reader = datum::Reader::new(*oid);
-        // SAFETY: SPI holds the result of the statement, whose columns have these types.
-        unsafe {
-            let result = &*pg_sys::SPI_tuptable;
-            for row in 0..result.numvals as usize {
-                let mut null = false;
-                let datum =
-                    pg_sys::SPI_getbinval(*result.vals.add(row), result.tupdesc, index as i32 + 1, &mut null);
-                reader.push((!null).then_some(datum));
-            }
-        }
-        reader.finish()
-    };
-    sql::as_owner(table, || {
-        Spi::connect(|_| {
-            // SAFETY: SPI is connected.
-            Spi::check_status(unsafe { pg_sys::SPI_execute(statement.as_ptr(), true, 0) })
-                .map_err(Error::internal)?;
-            oids.iter().enumerate().map(read).collect()
-        })
-    })?
 }
 
 /// Asks about an approved table on behalf of the current user, and audits a refusal.
@@ -141,6 +74,7 @@ fn admit(table: Oid) -> bool {
         let hides_rows = hides_rows(store, decision)?;
         let access = |name| Some((name, decision.access(name, &mut || store.key()).ok()?));
         let open: Vec<_> = decision.review.columns().filter_map(|row| access(row.column.as_str())).collect();
+        vet_unknown(table, decision, hides_rows, &open)?;
         let columns = open.iter().map(|(name, access)| (*name, access)).collect();
         announce(&[Read { subject: &decision.subject, snapshot: None, columns, hides_rows }], Vec::new())?;
         let raw =
@@ -148,6 +82,21 @@ fn admit(table: Oid) -> bool {
         AUDITED.with_borrow_mut(|audited| audited.insert(table, (decision.subject.role_oid, raw.collect())));
         Ok(true)
     })
+}
+
+/// A view from before scans recorded what they saw shows open columns without asking. Until a scan
+/// has replaced it, a finding can only close all of it.
+fn vet_unknown(table: Oid, decision: &Decision, hides_rows: bool, open: &[(&str, Access)]) -> Result<()> {
+    let is_unknown = |(_, access): &&(&str, Access)| matches!(&access.vetting, Vetting::Due(watch) if watch.sampled.is_none() && watch.can_close);
+    let mut unknown: Vec<_> = open.iter().filter(is_unknown).cloned().collect();
+    let attributes = if unknown.is_empty() { Vec::new() } else { relation::attributes(table) };
+    let mut wanted = Vec::new();
+    for (name, access) in &mut unknown {
+        if let Some(attribute) = attributes.iter().find(|attribute| attribute.name == *name) {
+            wanted.push(Wanted { name, ty: type_of(attribute.type_oid), field: None, access });
+        }
+    }
+    Reading { relation: table, subject: &decision.subject, table: None, hides_rows }.vet(wanted)
 }
 
 /// The values of a row-scoping column that the current user may see, as text. NULL stands for all.
@@ -183,20 +132,25 @@ fn policy_applies(table: Oid, name: &str) -> bool {
     })
 }
 
-/// One column's mask, for one execution.
+/// How the current user sees one column, for one execution.
 struct Masker {
-    mask: Mask,
+    table: Oid,
+    subject: Subject,
+    column: String,
+    hides_rows: bool,
+    access: Access,
+    left_out: LeftOut,
     ty: Type,
     oid: Oid,
-    reader: datum::Reader,
-    datums: Datums,
+    /// Present if there is a mask.
+    converters: Option<(datum::Reader, Datums)>,
 }
 
 impl Masker {
     /// `None` where the current user sees raw values.
     fn new(table: Oid, column: &str, oid: Oid, key: Option<&[u8]>) -> Option<Self> {
         ask(table, |store, decision| {
-            let access =
+            let mut access =
                 decision.access(column, &mut || key.and_then(Key::new).ok_or_else(store::missing_key))?;
             in_run::require_raw(&decision.subject, column, &access)?;
             // A reveal or a change of role may have come since the view was admitted.
@@ -212,33 +166,88 @@ impl Masker {
                     Vec::new(),
                 )?;
             }
-            let Some(mask) = access.mask else { return Ok(None) };
-            let (reader, datums) = (datum::Reader::new(oid), Datums::new(&types::of_value(oid), oid)?);
-            Ok(Some(Self { mask, ty: type_of(oid), oid: types::base(oid), reader, datums }))
+            let ty = type_of(oid);
+            let is_due = matches!(&access.vetting, Vetting::Due(watch) if watch.is_due(&ty, None));
+            if !is_due && access.mask.is_none() && access.unseen.is_none() {
+                return Ok(None);
+            }
+            in_run::carry(table, column, &mut access);
+            let converters = match access.mask {
+                Some(_) => Some((datum::Reader::new(oid), Datums::new(&types::of_value(oid), oid)?)),
+                None => None,
+            };
+            Ok(Some(Self {
+                table,
+                subject: decision.subject.clone(),
+                column: column.to_owned(),
+                hides_rows: decision.hides_rows(),
+                access,
+                left_out: LeftOut::default(),
+                ty,
+                oid: types::base(oid),
+                converters,
+            }))
         })
+    }
+
+    /// Waits for the first value, so that a column of NULLs costs no scan.
+    fn vet(&mut self) -> Result<()> {
+        let Self { table, hides_rows, .. } = *self;
+        let mut access = self.access.clone();
+        let wanted = Wanted { name: &self.column, ty: self.ty.clone(), field: None, access: &mut access };
+        let reading = Reading { relation: table, subject: &self.subject, table: None, hides_rows };
+        reading.vet(vec![wanted]).inspect_err(|error| refused(table, error))?;
+        self.left_out.watch(table, &self.subject, &self.column, &access);
+        self.access = access;
+        Ok(())
     }
 
     /// # Safety
     /// The datum must be of the masker's type. The result is in the current memory context.
-    unsafe fn mask(&mut self, value: Option<Datum>) -> Result<Option<Datum>> {
-        let value = value.filter(|_| self.mask.constant(&self.ty).is_none());
+    unsafe fn mask(&mut self, given: Option<Datum>) -> Result<Option<Datum>> {
+        let is_due = matches!(self.access.vetting, Vetting::Due(_));
+        let value =
+            given.filter(|_| self.access.mask.as_ref().is_none_or(|mask| mask.constant(&self.ty).is_none()));
+        if self.access.mask.is_none() && (value.is_none() || !is_due && self.access.unseen.is_none()) {
+            return Ok(given);
+        }
         if !matches!(self.ty, Type::Text | Type::Json | Type::Inet) {
+            if is_due {
+                self.vet()?;
+            }
+            let Some((mask, (reader, datums))) = self.access.mask.as_ref().zip(self.converters.as_mut())
+            else {
+                return Ok(given);
+            };
             // SAFETY: the caller's promise.
-            unsafe { self.reader.push(value) };
-            self.datums.fill(&self.mask.apply(&self.reader.finish()?, &self.ty)?)?;
+            unsafe { reader.push(value) };
+            datums.fill(&mask.apply(&reader.finish()?, &self.ty)?)?;
             let copy = |datum| tree::SqlType::plain(self.oid).constant(Some(datum)).get::<pg_sys::Const>();
-            return Ok(self.datums.get(0).and_then(copy).map(|constant| constant.constvalue));
+            return Ok(datums.get(0).and_then(copy).map(|constant| constant.constvalue));
         }
         let (mut function, mut parameter, mut varlena) = (Oid::INVALID, Oid::INVALID, false);
-        // SAFETY: the type's own output and input functions.
-        unsafe {
+        // SAFETY: the type's own output function.
+        let text = unsafe {
             pg_sys::getTypeOutputInfo(self.oid, &mut function, &mut varlena);
-            let text = value.map(|datum| tree::text(pg_sys::OidOutputFunctionCall(function, datum)));
-            let padding: &[char] = if self.oid == pg_sys::BPCHAROID { &[' '] } else { &[] };
-            let raw = StringViewArray::from(vec![text.as_deref().map(|text| text.trim_end_matches(padding))]);
-            let masked = self.mask.apply(&(std::sync::Arc::new(raw) as ArrayRef), &self.ty)?;
+            value.map(|datum| tree::text(pg_sys::OidOutputFunctionCall(function, datum)))
+        };
+        if is_due && text.as_ref().is_some_and(|text| !coverage::is_blank(text, &self.ty)) {
+            self.vet()?;
+        }
+        let padding: &[char] = if self.oid == pg_sys::BPCHAROID { &[' '] } else { &[] };
+        let raw = StringViewArray::from(vec![text.as_deref().map(|text| text.trim_end_matches(padding))]);
+        let raw: ArrayRef = Arc::new(raw);
+        let mut shown = self.access.unseen.as_ref().map_or_else(|| raw.clone(), |unseen| unseen.apply(&raw));
+        self.left_out.tell()?;
+        match &self.access.mask {
+            Some(mask) => shown = mask.apply(&shown, &self.ty)?,
+            None if Arc::ptr_eq(&shown, &raw) => return Ok(given),
+            None => {}
+        }
+        // SAFETY: the type's own input function.
+        unsafe {
             pg_sys::getTypeInputInfo(self.oid, &mut function, &mut parameter);
-            let text = masked.is_valid(0).then(|| tree::c_string(masked.as_string_view().value(0)));
+            let text = shown.is_valid(0).then(|| tree::c_string(shown.as_string_view().value(0)));
             Ok(text.map(|text| pg_sys::OidInputFunctionCall(function, text, parameter, -1)))
         }
     }

@@ -3,8 +3,12 @@
 mod analyze;
 mod audit;
 mod explain;
+pub mod first_rows;
 pub mod in_run;
+mod left_out;
 mod live;
+mod live_sample;
+mod loading;
 pub mod masked;
 mod reader;
 pub mod relation;
@@ -19,6 +23,8 @@ mod worker;
 pub use analyze::analyze;
 pub use audit::sample as audit_raw_read;
 pub use audit::write as audit_write;
+pub use left_out::LeftOut;
+pub use loading::bind_insert;
 use pgrx::pg_sys::Oid;
 pub use reader::{end_if_restricted, is_steward, refuse_explained_view, require_steward, unrestricted};
 pub use scanner::{follow_source, open as open_source, source_fields};
@@ -44,7 +50,10 @@ pub fn init() {
 /// that a refusal can wait until a row is asked for.
 pub fn bind(relation: Oid, attnums: &[i16]) -> Result<Policy> {
     let store = Store::open();
-    let decision = Reader::current().before(&store, relation)?;
+    policy_of(&store, relation, Reader::current().before(&store, relation)?, attnums)
+}
+
+fn policy_of(store: &Store, relation: Oid, decision: Decision, attnums: &[i16]) -> Result<Policy> {
     decision.require_approval()?;
     let scopes = decision.scopes(|class| store.row_holders(class))?;
     let filter = row_policy::filter(relation, &decision)?;

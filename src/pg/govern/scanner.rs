@@ -1,16 +1,21 @@
 //! Samples a table and reports what the detector proposes. `weir.merge_scan` stores the result.
 //!
-//! A table is always sampled as its owner, so that a scan by a steward, by the worker and by
+//! For a stored result, a table is sampled as its owner, so that a scan by a steward, by the worker and by
 //! `weir.refresh` see the same rows.
+
+use std::collections::HashMap;
 
 use arrow::array::ArrayRef;
 use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
 
 use super::store::Store;
-use super::{audit, live, relation};
+use super::{audit, live_sample, relation};
 use crate::error::{Error, Result, SqlState};
+use crate::govern::coverage::{self, ENOUGH_VALUES, Version, Watch};
 use crate::govern::detect::{self, KnownColumn, Proposal, Recogniser, Sample, SampledColumn};
+use crate::govern::keys::SeenKey;
+use crate::govern::observation::Observation;
 use crate::govern::review::Review;
 use crate::govern::sample;
 use crate::govern::survey::{Extent, Survey, Surveyed};
@@ -18,7 +23,7 @@ use crate::pg::report::OrRaise;
 use crate::pg::sql::{self, Snapshot};
 use crate::pg::{sources, wait, write};
 use crate::plan::Type;
-use crate::source::{Field, Table};
+use crate::source::{Field, Shape, Table};
 
 /// The most columns of other tables that the detector compares a table's ids with.
 const MOST_KNOWN_COLUMNS: &str = "10000";
@@ -50,49 +55,203 @@ pub fn follow_source(table: Oid) -> Result<()> {
 fn inspect(table: Oid, extent: &str) -> String {
     let extent = match extent {
         "changes" => Extent::Changes,
+        "unseen" => Extent::Unseen,
         "source" => Extent::Source,
         _ => Extent::Contents,
     };
     report(table, extent).or_raise().to_string()
 }
 
-fn report(table: Oid, extent: Extent) -> Result<serde_json::Value> {
-    let attributes = relation::attributes(table);
-    let source = relation::is_foreign(table).then(|| open(table)).transpose()?;
-    let own_fields: Vec<_> = attributes.iter().filter(|_| source.is_none()).map(live::field).collect();
-    let (identity, fields) =
-        source.as_ref().map_or(("", &own_fields[..]), |source| (source.identity(), source.fields()));
-    let remote_name = |column: &relation::Attribute| match source {
-        Some(_) => sources::remote_column_name(table, column.number),
-        None => column.name.clone(),
-    };
-    let declared: Vec<_> =
-        attributes.iter().map(|column| (column.name.clone(), remote_name(column))).collect();
-    let review = review(table);
-    let survey = Survey { review: &review, identity, fields };
-    let columns = survey.columns(&declared, &review.seen, extent);
+/// A table's definition, its review and its source, lined up for a scan.
+struct Inspection<'a> {
+    table: Oid,
+    /// `None` for an ordinary table.
+    source: Option<&'a Table>,
+    attributes: Vec<relation::Attribute>,
+    fields: Vec<Field>,
+    review: Review,
+    extent: Extent,
+}
 
-    // The detector sees every column, since it judges each by the company it keeps.
-    let readable = |(index, column): (usize, &Surveyed)| {
-        Some((index, (column.field?, fields[column.field?].ty.clone()?)))
-    };
-    let (sampled, read): (Vec<_>, Vec<_>) = columns.iter().enumerate().filter_map(readable).unzip();
-    let mut proposals = Vec::new();
-    if columns.iter().any(|column| column.wants_class) {
-        let names = sampled.iter().map(|index| columns[*index].name.clone()).collect();
-        audit::sample("scan", table, source.as_ref().and_then(audit::snapshot), names)?;
-        let values = match &source {
-            Some(source) => wait::block_on(sample::raw(source.clone(), read.clone(), detect::SAMPLE_ROWS))?,
-            None => live::sample(table, &attributes)?,
-        };
-        proposals = propose(table, fields, read, values)?;
+/// What a scan of unseen rows found in one column.
+#[derive(Clone)]
+pub struct Verdict {
+    pub class: String,
+    pub sampled: usize,
+    pub keys: Vec<SeenKey>,
+}
+
+impl Verdict {
+    pub fn of_nothing() -> Self {
+        Self { class: detect::NONE.to_owned(), sampled: 0, keys: Vec::new() }
     }
-    let findings = columns.iter().enumerate().flat_map(|(index, column)| {
-        survey
-            .findings(column, proposals.iter().filter(|proposal| sampled[proposal.column] == index).collect())
-    });
-    let seen: Vec<_> = fields.iter().map(|field| &field.identity).collect();
-    Ok(serde_json::json!({ "identity": identity, "seen": seen, "findings": findings.collect::<Vec<_>>() }))
+}
+
+impl<'a> Inspection<'a> {
+    fn new(table: Oid, source: Option<&'a Table>, extent: Extent) -> Self {
+        let attributes = relation::attributes(table);
+        let fields = match source {
+            Some(source) => source.fields().to_vec(),
+            None => attributes.iter().map(live_sample::field).collect(),
+        };
+        Self { table, source, attributes, fields, review: review(table), extent }
+    }
+
+    fn survey(&self) -> Survey<'_> {
+        Survey {
+            review: &self.review,
+            identity: self.source.map_or("", Table::identity),
+            fields: &self.fields,
+        }
+    }
+
+    fn columns(&self) -> Vec<Surveyed> {
+        let names = |column: &relation::Attribute| match self.source {
+            Some(_) => (column.name.clone(), sources::remote_column_name(self.table, column.number)),
+            None => (column.name.clone(), column.name.clone()),
+        };
+        let declared: Vec<_> = self.attributes.iter().map(names).collect();
+        self.survey().columns(&declared, &self.review.seen, self.extent)
+    }
+
+    fn readable(&self, column: &Surveyed) -> Option<(usize, Type)> {
+        Some((column.field?, self.fields[column.field?].ty.clone()?))
+    }
+
+    /// Whether its keys are not all in its type.
+    fn free_shape(&self, column: &Surveyed) -> Option<Shape> {
+        let shape = match self.readable(column)? {
+            (field, Type::Json) => self.source.map_or(Shape::Any, |source| source.shape(field)),
+            (_, Type::Text) if self.review.column(&column.name)?.coverage.holds_json => Shape::Any,
+            _ => return None,
+        };
+        (!shape.is_fixed()).then_some(shape)
+    }
+
+    /// Whether a column that is still the reviewed one may hold what its review did not see.
+    fn may_hold_unseen(&self, column: &Surveyed, version: &Version) -> bool {
+        let survey = self.survey();
+        let row = survey.reviewed(column).filter(|row| !row.explicit);
+        let Some((row, (_, ty))) = row.zip(self.readable(column)) else { return false };
+        let watch = Watch::new(&row.coverage, &row.class);
+        watch.is_due(&ty, self.source) && !watch.has_seen(version)
+            || self.extent == Extent::Changes && self.free_shape(column).is_some()
+    }
+
+    /// One observation for each column that can be read. Those that want a class get their values,
+    /// however rare. The detector sees every column, since it judges each by the company it keeps.
+    fn look(&self, columns: &[Surveyed]) -> Result<Vec<Option<Observation<'_>>>> {
+        let readable = |(index, column)| Some((index, self.readable(column)?));
+        let (sampled, read): (Vec<_>, Vec<_>) = columns.iter().enumerate().filter_map(readable).unzip();
+        let names = sampled.iter().map(|index| columns[*index].name.clone()).collect();
+        audit::sample("scan", self.table, self.source.and_then(audit::snapshot), names)?;
+        let (mut values, is_whole) = match self.source {
+            Some(source) => {
+                let values = wait::block_on(sample::raw(source.clone(), read.clone(), detect::SAMPLE_ROWS))?;
+                let rows = values.first().map_or(0, |values| values.len());
+                (values, sample::is_whole(source, rows, detect::SAMPLE_ROWS))
+            }
+            None => {
+                let (mut values, is_whole) = live_sample::rows(self.table, &self.attributes)?;
+                values = read.iter().map(|(field, _)| values[*field].clone()).collect();
+                (values, is_whole)
+            }
+        };
+        let mut observations: Vec<_> = columns.iter().map(|_| None).collect();
+        for ((index, (field, ty)), values) in sampled.iter().zip(&read).zip(&mut values) {
+            let column = &columns[*index];
+            let reviewed =
+                self.review.column(&column.name).filter(|_| self.survey().reviewed(column).is_some());
+            let mut given = coverage::given(values, ty)?;
+            let mut is_complete = is_whole || given.len() >= ENOUGH_VALUES;
+            // In an ordinary table that takes a pass over all rows, so it waits until a reader meets a value.
+            let may_search = self.source.is_some() || self.extent == Extent::Unseen;
+            if !is_complete && may_search && column.wants_class && reviewed.is_none_or(|row| !row.explicit) {
+                given = self.with_rare_values(given, *field, ty)?;
+                (*values, is_complete) = (given.clone(), true);
+            }
+            let observation =
+                Observation::new(&self.review, reviewed, &given, self.free_shape(column), is_complete);
+            // A key that waits for review anyway is no reason to close its column unasked.
+            if self.extent == Extent::Unseen {
+                *values = observation.reviewed_part(values);
+            }
+            observations[*index] = Some(observation);
+        }
+        for proposal in propose(self.table, &self.fields, read, values)? {
+            observations[sampled[proposal.column]]
+                .iter_mut()
+                .for_each(|own| own.proposals.push(proposal.clone()));
+        }
+        Ok(observations)
+    }
+
+    fn with_rare_values(&self, sampled: ArrayRef, field: usize, ty: &Type) -> Result<ArrayRef> {
+        let found = match self.source {
+            Some(source) => {
+                wait::block_on(sample::given(source.clone(), field, ty.clone(), detect::SAMPLE_ROWS))?
+            }
+            None => coverage::given(&live_sample::given(self.table, &self.attributes[field])?, ty)?,
+        };
+        // A search that stopped at its limit may have missed what the sample met further on.
+        let is_all = (sampled.len()..detect::SAMPLE_ROWS).contains(&found.len());
+        Ok(if is_all { found } else { arrow::compute::concat(&[&sampled, &found])? })
+    }
+}
+
+fn report(table: Oid, extent: Extent) -> Result<serde_json::Value> {
+    let source = relation::is_foreign(table).then(|| open(table)).transpose()?;
+    let inspection = Inspection::new(table, source.as_ref(), extent);
+    // Taken first, so that rows which arrive during the sample do not count as seen.
+    let version = version(table, source.as_ref())?;
+    let mut columns = inspection.columns();
+    for column in &mut columns {
+        column.wants_class |= inspection.may_hold_unseen(column, &version);
+    }
+    let wants_sample = columns.iter().any(|column| column.wants_class);
+    let observations = if wants_sample { inspection.look(&columns)? } else { Vec::new() };
+    let (survey, mut findings, mut coverage) = (inspection.survey(), Vec::new(), Vec::new());
+    for (index, column) in columns.iter().enumerate() {
+        let observation = observations.get(index).and_then(Option::as_ref).filter(|_| column.wants_class);
+        findings.extend(survey.findings(column, observation.map(Observation::news).unwrap_or_default()));
+        coverage.extend(observation.map(|observation| {
+            let seen = observation.coverage(&version, extent);
+            serde_json::json!({
+                "attname": column.name, "sampled": seen.sampled, "version": seen.version,
+                "keys": seen.keys, "new_keys": seen.new_keys,
+            })
+        }));
+    }
+    let seen: Vec<_> = survey.fields.iter().map(|field| &field.identity).collect();
+    Ok(
+        serde_json::json!({ "identity": survey.identity, "seen": seen, "findings": findings, "coverage": coverage }),
+    )
+}
+
+/// `source` is `None` for an ordinary table.
+pub fn version(table: Oid, source: Option<&Table>) -> Result<Version> {
+    match source {
+        Some(source) => wait::block_on(Version::of(source.clone())),
+        None => live_sample::version(table),
+    }
+}
+
+/// Scans the very rows that a reader is about to get, and stores nothing. Gives a verdict on the
+/// named columns, and on each other that the same sample suffices for.
+pub fn verdicts(table: Oid, source: Option<&Table>, names: &[&str]) -> Result<HashMap<String, Verdict>> {
+    let inspection = Inspection::new(table, source, Extent::Unseen);
+    let mut columns = inspection.columns();
+    columns.iter_mut().for_each(|column| column.wants_class = names.contains(&column.name.as_str()));
+    let verdict = |(column, observation): (&Surveyed, Option<Observation<'_>>)| {
+        let observation = observation.filter(|observation| observation.is_complete)?;
+        let class =
+            observation.class().filter(|_| observation.sampled > 0).unwrap_or(detect::NONE).to_owned();
+        Some((
+            column.name.clone(),
+            Verdict { class, sampled: observation.sampled, keys: observation.keys.unwrap_or_default() },
+        ))
+    };
+    Ok(columns.iter().zip(inspection.look(&columns)?).filter_map(verdict).collect())
 }
 
 fn propose(

@@ -9,7 +9,7 @@ use pgrx::pg_sys::Oid;
 
 use super::reader::Reader;
 use super::store::Store;
-use super::{in_run, live, relation};
+use super::{live, relation};
 use crate::govern::mask::{Mask, MaskKind};
 use crate::govern::policy::{Access, Decision};
 use crate::govern::refusal::Subject;
@@ -35,6 +35,15 @@ pub struct SeenColumn {
 }
 
 impl SeenColumn {
+    /// Whether it is JSON, or a model's text that holds JSON.
+    pub fn is_document(&self) -> bool {
+        self.ty == Type::Json || self.hides_key(&[])
+    }
+
+    pub fn hides_key(&self, path: &[String]) -> bool {
+        self.access.as_ref().is_some_and(|access| access.hides_key(path))
+    }
+
     pub fn mask(&self) -> Option<&Mask> {
         self.access.as_ref()?.mask.as_ref()
     }
@@ -101,6 +110,6 @@ impl Sight {
     /// The table, if the reader sees only some of its rows.
     pub fn filtered(&mut self, table: Oid) -> Option<Subject> {
         let decision = self.decision(table)?;
-        in_run::hides_rows(&decision).then(|| decision.subject.clone())
+        decision.hides_rows().then(|| decision.subject.clone())
     }
 }

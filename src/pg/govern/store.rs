@@ -9,6 +9,8 @@ use pgrx::{FromDatum, IntoDatum, PgTupleDesc};
 
 use super::relation;
 use crate::error::{Error, Result, SqlState};
+use crate::govern::coverage::Coverage;
+use crate::govern::keys::SeenKey;
 use crate::govern::mask::{Key, MaskKind};
 use crate::govern::policy::{GrantedRows, Grants};
 use crate::govern::review::{Classified, Origin, Review, RowPolicy, Status};
@@ -48,6 +50,10 @@ impl Cell {
 
     fn oid(self) -> u32 {
         self.get::<Oid>().unwrap_or_default().to_u32()
+    }
+
+    fn keys(self) -> Option<Vec<SeenKey>> {
+        Some(self.get::<Vec<i64>>()?.into_iter().map(SeenKey).collect())
     }
 
     /// By the clock, and not by the transaction's start.
@@ -92,7 +98,7 @@ impl Store {
         #[rustfmt::skip]
         let columns = [
             "attname", "path", "class", "mask", "scopes_rows", "status", "explicit", "queued",
-            "remote_name", "identity", "remote_type",
+            "remote_name", "identity", "remote_type", "sampled", "sampled_version", "keys", "new_keys", "holds_json",
         ];
         self.scan(own("classification"), key, columns, |row| {
             let [
@@ -107,6 +113,11 @@ impl Store {
                 name,
                 identity,
                 remote_type,
+                sampled,
+                version,
+                keys,
+                new_keys,
+                holds_json,
             ] = row;
             review.classification.push(Classified {
                 column: column.name(),
@@ -117,6 +128,13 @@ impl Store {
                 status: Status::named(&status.text()),
                 explicit: explicit.flag(),
                 queued: queued.flag(),
+                coverage: Coverage {
+                    sampled: sampled.get::<i32>().map(|count| count as usize),
+                    version: version.get(),
+                    keys: keys.keys(),
+                    holds_json: holds_json.flag(),
+                    new_keys: new_keys.keys().unwrap_or_default(),
+                },
                 origin: identity.get().map(|identity| Origin {
                     name: name.text(),
                     identity,

@@ -1,10 +1,15 @@
 //! The background worker that scans new tables, and scans the others again as they age.
 //!
 //! A launcher, which exists only when the library is preloaded, visits one database at a time.
+//! A reader that met unseen rows starts a worker of its own, which needs no preloading.
 
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
-use pgrx::pg_sys::{Datum, Oid};
+use pgrx::bgworkers::BackgroundWorker;
+use pgrx::pg_sys::{self, Datum, Oid, XactEvent};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard};
 
 use super::store::Store;
@@ -17,8 +22,69 @@ static SCAN_INTERVAL_S: GucSetting<i32> = GucSetting::<i32>::new(24 * 60 * 60);
 /// A new table waits for at most this share of the interval.
 const VISITS_PER_INTERVAL: u32 = 24;
 const SHORTEST_NAP: Duration = Duration::from_secs(1);
+/// How long a session waits before it asks for the same table again.
+const REQUEST_INTERVAL: Duration = Duration::from_secs(10);
+/// As many OIDs as fit in a worker's argument.
+const TABLES_PER_WORKER: usize = 10;
+
+thread_local! {
+    /// The tables to scan once this transaction has ended.
+    static REQUESTED: RefCell<HashSet<Oid>> = RefCell::default();
+    static LAST_REQUESTS: RefCell<HashMap<Oid, Instant>> = RefCell::default();
+}
+
+#[derive(PartialEq)]
+pub enum Urgency {
+    Now,
+    /// Unless this session has just asked.
+    Soon,
+}
+
+/// Has a worker scan the table's unseen rows and store the result, once the transaction has ended
+/// in any way. A request may be lost, since every reader that lacks a stored verdict makes one.
+pub fn request_scan(table: Oid, urgency: Urgency) {
+    let is_recent =
+        LAST_REQUESTS.with_borrow(|last| last.get(&table).is_some_and(|at| at.elapsed() < REQUEST_INTERVAL));
+    // SAFETY: reads the server's state.
+    if (urgency == Urgency::Now || !is_recent) && !unsafe { pg_sys::RecoveryInProgress() } {
+        REQUESTED.with_borrow_mut(|requested| requested.insert(table));
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn start_requested(event: XactEvent::Type, _argument: *mut c_void) {
+    use XactEvent::{XACT_EVENT_ABORT, XACT_EVENT_COMMIT, XACT_EVENT_PREPARE};
+    if !matches!(event, XACT_EVENT_COMMIT | XACT_EVENT_ABORT | XACT_EVENT_PREPARE) {
+        return;
+    }
+    for tables in Vec::from_iter(REQUESTED.take()).chunks(TABLES_PER_WORKER) {
+        let oids = Vec::from_iter(tables.iter().map(|table| table.to_u32().to_string())).join(" ");
+        // SAFETY: reads the process's own state.
+        let database = unsafe { pg_sys::MyDatabaseId };
+        let scanner = worker::builder("weir scanner", "weir_unseen_main").set_argument(Some(database.into()));
+        if scanner.set_extra(&oids).load_dynamic().is_ok() && event == XACT_EVENT_COMMIT {
+            LAST_REQUESTS
+                .with_borrow_mut(|last| last.extend(tables.iter().map(|table| (*table, Instant::now()))));
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+#[pg_guard]
+extern "C-unwind" fn weir_unseen_main(database: Datum) {
+    worker::connect(Oid::from(database.value() as u32), Oid::INVALID);
+    for table in BackgroundWorker::get_extra().split(' ') {
+        worker::transaction(|| {
+            if worker::is_installed() {
+                sql::write("SELECT weir.scan_unseen($1::oid)", &[table]).or_raise();
+            }
+        });
+    }
+}
 
 pub fn init() {
+    // SAFETY: the callback lives as long as the library.
+    unsafe { pg_sys::RegisterXactCallback(Some(start_requested), std::ptr::null_mut()) };
     GucRegistry::define_int_guc(
         c"weir.scan_interval",
         c"Sets how often the background worker scans each table for personal data.",

@@ -13,6 +13,7 @@ use super::lineage::{self, Kind, Lineage, Source, Trace};
 use super::{owner, parse};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::govern::{in_run, masked, relation};
+use crate::pg::query::trace::documents::{self, Wholes};
 use crate::pg::query::trace::{Flow, calls};
 use crate::pg::report::OrRaise;
 use crate::pg::sql::{self, Snapshot};
@@ -36,6 +37,7 @@ struct Analysis {
     relations: Vec<Input>,
     /// The columns that copy the primary key, if each row of the result is one row of one table.
     primary_key: Vec<String>,
+    wholes: Vec<in_run::Whole>,
 }
 
 #[derive(Serialize)]
@@ -87,7 +89,8 @@ fn analyse(text: &str) -> Result<Analysis> {
     });
     let entries: Vec<&RangeTblEntry> =
         nodes.iter().filter_map(|node| node.get().map(|entry| &*entry)).collect();
-    let (outputs, Lineage { outputs: traces, read }) = (query::outputs(root), Lineage::of(&Flow::of(root)));
+    let flow = Flow::of(root);
+    let (outputs, Lineage { outputs: traces, read }) = (query::outputs(root), Lineage::of(&flow));
 
     let (mut inputs, mut governed) = (ColumnsByTable::new(), ColumnsByTable::new());
     for entry in entries.iter().filter(|entry| entry.relid != Oid::INVALID) {
@@ -123,7 +126,28 @@ fn analyse(text: &str) -> Result<Analysis> {
         primary_key: primary_key(&nodes, &entries, &columns)?.unwrap_or_default(),
         relations: inputs.into_iter().map(|(relation, columns)| Input { relation, columns }).collect(),
         columns,
+        wholes: wholes(&flow, &outputs),
     })
+}
+
+/// The JSON columns whose whole values reach the result, or decide it.
+fn wholes(flow: &Flow, targets: &[&mut pg_sys::TargetEntry]) -> Vec<in_run::Whole> {
+    let all = flow.wholes();
+    let mut opened = Wholes::of_all(flow.uses.iter().map(|used| &all[used.value])).opened;
+    let mut stored = BTreeMap::<_, Vec<_>>::new();
+    for (output, target) in flow.outputs.iter().zip(targets) {
+        let Wholes { kept, opened: computed } = all[*output].clone();
+        opened.extend(computed);
+        // An array or a row of them would not be stored as JSON.
+        if documents::may_hold_json(query::value(target).sql_type().oid) {
+            kept.into_iter()
+                .for_each(|source| stored.entry(source).or_default().push(tree::text(target.resname)));
+        } else {
+            opened.extend(kept);
+        }
+    }
+    let whole = |((relation, name), stored_in)| in_run::Whole { relation, name, stored_in };
+    stored.into_iter().chain(opened.into_iter().map(|source| (source, Vec::new()))).map(whole).collect()
 }
 
 fn require_lasting(table: Oid) -> Result<()> {

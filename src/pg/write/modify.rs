@@ -117,7 +117,8 @@ impl Modification {
         // SAFETY: the caller's promise.
         let estate = unsafe { &mut *(*node).ps.state };
         let Planned { written, mut shown } = planned;
-        let policy = govern::bind(relation.rd_id, &written)?;
+        let bind = if command == Command::Insert { govern::bind_insert } else { govern::bind };
+        let policy = bind(relation.rd_id, &written)?;
         let mut checks = rules::checks(relation);
         checks.retain(|check| {
             command == Command::Insert || written.iter().any(|attnum| check.attnums.contains(attnum))

@@ -12,10 +12,10 @@ use crate::govern::refusal::{RAW_VALUES_HINT, Subject};
 use crate::govern::showing::{self, Misuse};
 use crate::pg::govern::sight::{SeenColumn, Sight};
 use crate::pg::govern::{self, relation};
+use crate::pg::query::trace::documents::Wholes;
 use crate::pg::query::trace::{Flow, Form, Purpose, Use, Value, calls};
 use crate::pg::tree::Tree;
 use crate::pg::{query, report, types, write};
-use crate::plan::Type;
 
 /// Where a statement's result goes. A materialised view counts as a reader.
 #[derive(Clone, Copy, PartialEq)]
@@ -93,7 +93,7 @@ impl Columns {
     fn any_of(&mut self, columns: impl IntoIterator<Item = Option<SeenColumn>>) -> Seen {
         let mut seen = Seen::default();
         for column in columns {
-            match column.filter(|column| column.is_masked() || column.ty == Type::Json) {
+            match column.filter(|column| column.is_masked() || column.is_document()) {
                 Some(column) => {
                     seen.places.insert(Place { column: self.found.len(), path: Vec::new() });
                     self.found.push(column);
@@ -145,10 +145,44 @@ impl<'a> Judge<'a> {
         if self.values.is_empty() || self.is_probe() {
             return Ok(());
         }
+        if let Some(place) = &*self.survey.unseen_key.borrow() {
+            let column = &self.survey.columns[place.column];
+            return refuse(column.table, column.subject.unseen_key(&column.name, &place.path));
+        }
         let Some((place, misuse)) = self.misuse(destination) else { return Ok(()) };
         let column = &self.survey.columns[place.column];
         let name = [std::slice::from_ref(&column.name), &place.path].concat().join(".");
         refuse(column.table, misuse.refusal(&column.subject, &name))
+    }
+
+    /// The JSON columns from which no key may be left out, since their whole values are stored or
+    /// decide what is written. An UPDATE of a column from itself is checked row by row instead.
+    pub fn needs_all_keys(&self, destination: Destination) -> Vec<(Oid, String)> {
+        let mut hiding = self.survey.columns.iter().filter(|column| column.hides_key(&[])).peekable();
+        let writes = self.flow.blocks.iter().any(|block| block.commandType != CmdType::CMD_SELECT);
+        if hiding.peek().is_none() || !writes && destination == Destination::Reader || STORE_MASKED.get() {
+            return Vec::new();
+        }
+        let wholes = self.flow.wholes();
+        let mut needed = BTreeSet::new();
+        if destination != Destination::Reader {
+            let Wholes { kept, opened } =
+                Wholes::of_all(self.flow.outputs.iter().map(|output| &wholes[*output]));
+            needed.extend(kept.into_iter().chain(opened));
+        }
+        for Use { purpose, value, block } in &self.flow.uses {
+            let updated = query::entry(block, block.resultRelation as usize)
+                .filter(|_| block.commandType == CmdType::CMD_UPDATE)
+                .map(|entry| entry.relid.to_u32());
+            let stored = wholes[*value]
+                .kept
+                .iter()
+                .filter(|(table, _)| *purpose == Purpose::Storing && Some(*table) != updated);
+            needed.extend(stored.chain(&wholes[*value].opened).cloned());
+        }
+        // By name, since a partition stands in the query as its parent.
+        let is_needed = |column: &&SeenColumn| needed.iter().any(|(_, name)| *name == column.name);
+        hiding.filter(is_needed).map(|column| (column.table, column.name.clone())).collect()
     }
 
     fn misuse(&self, destination: Destination) -> Option<(Place, Misuse)> {

@@ -107,6 +107,11 @@ fn judge(execution: &QueryDesc, query: &'static Query, passed: impl FnOnce(&Judg
         let flow = Flow::of(query);
         let judge = Judge::new(&flow, execution.params);
         judge.verdict(destination(execution)).or_raise();
+        let columns = judge.needs_all_keys(destination(execution));
+        // SAFETY: the executor has started, so its state is live.
+        if let Some(state) = unsafe { execution.estate.as_ref() }.filter(|_| !columns.is_empty()) {
+            super::left_out::require_all_keys(columns, state.es_query_cxt);
+        }
         passed(&judge);
     }
 }

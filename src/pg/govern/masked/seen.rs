@@ -96,11 +96,13 @@ pub struct Survey<'a> {
     given: Given,
     /// The masked columns whose values the statement uses.
     pub used: RefCell<BTreeSet<usize>>,
+    /// A key that the statement names, and that waits for review.
+    pub unseen_key: RefCell<Option<Place>>,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(flow: &'a Flow, columns: Vec<SeenColumn>, given: Given) -> Self {
-        Self { flow, columns, given, used: RefCell::default() }
+        Self { flow, columns, given, used: RefCell::default(), unseen_key: RefCell::default() }
     }
 
     /// `stored` gives each value that is read from a table or a masking view.
@@ -220,12 +222,18 @@ impl<'a> Survey<'a> {
     }
 
     fn is_document(&self, seen: &Seen) -> bool {
-        seen.places.iter().any(|place| self.columns[place.column].ty == Type::Json)
+        seen.places.iter().any(|place| self.columns[place.column].is_document())
     }
 
     /// The field of a document that the keys lead to.
     fn field(&self, document: &Seen, keys: &[String]) -> Seen {
-        let further = |place: &Place| Place { column: place.column, path: [&place.path, keys].concat() };
+        let further = |place: &Place| {
+            let place = Place { column: place.column, path: [&place.path, keys].concat() };
+            if !keys.is_empty() && self.columns[place.column].hides_key(&place.path) {
+                self.unseen_key.borrow_mut().get_or_insert_with(|| place.clone());
+            }
+            place
+        };
         let has_others = document.has_others || !document.given.is_empty();
         Seen {
             places: document.places.iter().map(further).collect(),

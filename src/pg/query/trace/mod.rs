@@ -6,6 +6,7 @@
 //! what a function does inside.
 
 pub mod calls;
+pub mod documents;
 mod walk;
 
 use std::collections::HashSet;

@@ -1,0 +1,304 @@
+"""A key of a map or a JSON value that no review saw waits for review."""
+
+import json
+
+import pyarrow as pa
+import pytest
+
+from governed import CANARY, acting, attempt, every_way
+from rig.daemon import wait_until
+from rig.database import SOURCES
+
+KNOWN = {"plan": "pro", "http.method": "GET"}
+NEW = {"colour": f"{CANARY} teal"}
+LEFT_OUT = "keys that are awaiting review were left out"
+
+
+@pytest.fixture(scope="module")
+def db(module_db):
+    module_db.reader = module_db.role("reader")
+    return module_db
+
+
+class Table:
+    """`doc` is a map of texts at a source, and `jsonb` in an ordinary table."""
+
+    def __init__(self, db, kind, name, docs):
+        self.db, self.kind, self.bare, self.name, self.rows = db, kind, name, f"{kind}.{name}", 0
+        self.shown = self.name
+        if kind == "iceberg":
+            columns = {"id": pa.int32(), "n": pa.int32(), "doc": pa.map_(pa.string(), pa.string())}
+            db.catalog.create_table((db.name, name), pa.schema(columns))
+        elif kind == "clickhouse":
+            columns = "id Int32, n Int32, doc Map(String, String)"
+            db.clickhouse(f"CREATE TABLE {name} ({columns}) ENGINE MergeTree ORDER BY id")
+        else:
+            db.run(f"CREATE TABLE {self.name} (id int, n int, doc jsonb)")
+        self.add(*docs)
+        if kind == "heap":
+            self.shown = db.value(f"SELECT masking_view::text FROM weir.govern('{self.name}')")
+        else:
+            db.import_table(kind, name, approve=False)
+        db.run(f"GRANT ALL ON {self.shown} TO PUBLIC")
+        self.masked = db.column(f"SELECT column_name FROM weir.approve('{self.name}')")
+
+    def add(self, *docs):
+        rows = [{"id": n, "n": n % 2, "doc": doc} for n, doc in enumerate(docs, self.rows)]
+        self.rows += len(rows)
+        if not rows:
+            return
+        if self.kind == "iceberg":
+            table = self.db.catalog.load_table((self.db.name, self.bare))
+            table.append(pa.Table.from_pylist(rows, table.schema().as_arrow()))
+        elif self.kind == "clickhouse":
+            lines = "\n".join(map(json.dumps, rows))
+            self.db.clickhouse(f"INSERT INTO {self.bare} FORMAT JSONEachRow {lines}")
+        else:
+            self.db.run(
+                f"INSERT INTO {self.name} SELECT *"
+                f" FROM json_populate_recordset(NULL::{self.name}, $1)",
+                [json.dumps(rows)],
+            )
+
+    def last(self, session=None):
+        session = session or self.db.session(self.db.reader)
+        return session.value(f"SELECT doc FROM {self.shown} WHERE id = {self.rows - 1}")
+
+    def queued(self):
+        query = "SELECT column_name FROM weir.review_queue WHERE relation = $1::regclass ORDER BY 1"
+        return self.db.column(query, [self.name])
+
+
+@pytest.fixture(params=[*SOURCES, "heap"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def grown(db, kind, tmp_name):
+    """A reviewed table whose last row has a new key."""
+    table = Table(db, kind, tmp_name, [KNOWN] * 120)
+    assert table.masked == []
+    table.add(KNOWN | NEW)
+    return table
+
+
+def test_a_whole_value_leaves_it_out_and_no_condition_sees_it(db, grown):
+    conditions = [
+        f"doc @> '{json.dumps(NEW)}'",
+        f"doc::text LIKE '%{CANARY}%'",
+        "doc @? '$.colour'",
+        "doc ?| ARRAY['colour', 'size']",
+        "doc ? ('colou' || chr(114 + id - id))",
+        "doc ->> ('colou' || chr(114 + id - id)) IS NOT NULL",
+        "EXISTS (SELECT FROM jsonb_object_keys(doc) k WHERE k = 'colour')",
+        f"doc <> '{json.dumps(KNOWN)}'",
+    ]
+    for way in every_way(db, db.reader, grown.kind):
+        db.notices.clear()
+        assert grown.last(db) == KNOWN, way
+        assert [notice for notice in db.notices if LEFT_OUT in notice] == db.notices[-1:] != [], way
+        for condition in conditions:
+            answer = attempt(db, f"SELECT id FROM {grown.shown} WHERE {condition}")
+            assert answer.sqlstate == "42501" or not (answer.sqlstate or answer.rows), (
+                f"{way}: {condition}"
+            )
+        known = (
+            f"SELECT count(*) FROM {grown.shown}"
+            " WHERE doc ->> 'plan' = 'pro' AND doc ? 'http.method'"
+        )
+        assert db.value(known) == 121, way
+
+
+def test_there_is_no_notice_while_nothing_is_left_out(db, kind, tmp_name):
+    table, reader = Table(db, kind, tmp_name, [KNOWN] * 3), db.session(db.reader)
+    assert (table.last(reader), reader.notices) == (KNOWN, [])
+
+
+def test_a_scan_queues_it_and_approval_shows_it(db, grown):
+    rare = {"sku-123": "1"}
+    grown.add(KNOWN | NEW | rare)
+    db.run(f"SELECT weir.scan('{grown.name}')")
+    assert grown.queued() == ["doc", "doc.colour"]
+    assert grown.last() == KNOWN
+    assert "sku" not in repr(db.rows("SELECT c::text FROM weir.classification c"))
+    db.run(f"SELECT weir.approve('{grown.name}')")
+    assert (grown.last(), grown.queued()) == (KNOWN | NEW | rare, [])
+
+
+@pytest.mark.parametrize(
+    "decision",
+    [
+        "approve('{}', 'doc')",
+        "classify('{}', 'doc', 'none')",
+        "classify('{}', 'doc.colour', 'none')",
+    ],
+)
+def test_each_way_to_open_it(db, grown, decision):
+    db.run(f"SELECT weir.{decision.format(grown.name)}")
+    assert grown.last() == KNOWN | NEW
+
+
+def test_a_personal_key_in_a_small_table_closes_nothing_else(db, kind, tmp_name):
+    table = Table(db, kind, tmp_name, [KNOWN] * 3)
+    table.add(*[KNOWN | {"email": f"{CANARY}{n}@gmail.com"} for n in range(200)])
+    assert table.last() == KNOWN
+    seen = f"SELECT max(sampled) FROM weir.classification WHERE relation = '{table.name}'::regclass"
+    wait_until(lambda: db.value(seen) == 203, "the stored verdict")
+    assert table.last() == KNOWN
+    db.run(f"SELECT weir.approve('{table.name}')")
+    assert table.last() == {"plan": "pro", "email": "[redacted]"}
+
+
+def test_a_grant_of_one_class_does_not_show_a_new_key(db, kind, tmp_name):
+    docs = [{"email": f"user{n}@gmail.com"} for n in range(30)]
+    table, support = Table(db, kind, tmp_name, docs), db.role(f"support_{kind}")
+    db.run(f"SELECT weir.grant_pii('{support}', 'email', NULL, 'mail', automatic => true)")
+    table.add(docs[0] | NEW)
+    assert table.last(db.session(support)) == docs[0]
+
+
+def test_the_keys_of_first_rows_are_reviewed_with_them(db, kind, tmp_name):
+    table = Table(db, kind, tmp_name, [])
+    table.add(KNOWN)
+    assert table.last() == KNOWN
+    keys = f"SELECT count(keys) FROM weir.classification WHERE relation = '{table.name}'::regclass"
+    wait_until(lambda: db.value(keys) == 1, "the stored verdict")
+    table.add(KNOWN | NEW)
+    assert table.last() == KNOWN
+
+
+def test_objects_in_objects_and_arrays(db, tmp_name):
+    known = {"cart": {"items": [{"qty": 1}], 'a"b': 1e300}, "tags": {"x": "y"}}
+    table = Table(db, "heap", tmp_name, [known] * 3)
+    db.run(f"SELECT weir.classify('{table.name}', 'doc.tags', 'none')")
+    table.add({"cart": {"items": [{"qty": NEW} | NEW, [NEW]], 'a"b': 2}, "tags": NEW})
+    assert table.last() == {"cart": {"items": [{"qty": {}}, [{}]], 'a"b': 2}, "tags": NEW}
+
+
+def test_keys_that_are_data(db, source, tmp_name):
+    docs = [{f"sku{n}-{k}": "1" for k in range(20)} for n in range(400)]
+    table = Table(db, source, tmp_name, docs)
+    own = f"FROM weir.classification c WHERE relation = '{table.name}'::regclass"
+    assert db.rows(f"SELECT count(*), max(cardinality(keys)) {own}") == [(3, 4096)]
+    assert "sku" not in repr(db.rows(f"SELECT c::text {own}"))
+    table.add({"sku9999-1": "1"})
+    assert table.last() == {}
+    db.run(f"SELECT weir.classify('{table.name}', 'doc', 'none')")
+    assert table.last() == {"sku9999-1": "1"}
+
+
+def test_such_keys_tell_nothing_of_hidden_rows(db, tmp_name):
+    table = Table(db, "iceberg", tmp_name, [{"plan": "pro", f"sku{n}00": "1"} for n in range(60)])
+    assert table.last() == {"plan": "pro", "sku5900": "1"}
+    db.run(f"SELECT weir.create_row_policy('odd', '{table.name}', '{db.reader}', 'n = 1')")
+    assert table.last() == {"plan": "pro"}
+
+
+def test_a_structs_keys_are_in_its_type(db, tmp_name):
+    inner = pa.struct({"size": pa.int32(), "tags": pa.map_(pa.string(), pa.string())})
+    schema = pa.schema(
+        {"fixed": pa.struct({"a": pa.struct({"b": pa.int32()})}), "mixed": pa.struct({"a": inner})}
+    )
+    stored = db.catalog.create_table((db.name, tmp_name), schema)
+    stored.append(
+        pa.Table.from_pylist([{"fixed": {"a": None}, "mixed": {"a": None}}] * 120, schema)
+    )
+    db.import_table("iceberg", tmp_name, approve=False)
+    db.run(f"SELECT weir.approve('iceberg.{tmp_name}')")
+    stored.append(
+        pa.Table.from_pylist(
+            [{"fixed": {"a": {"b": 1}}, "mixed": {"a": {"size": 2, "tags": NEW}}}], schema
+        )
+    )
+    query = (
+        f"SELECT fixed, mixed, mixed -> 'a' ->> 'tags' FROM iceberg.{tmp_name}"
+        " WHERE fixed -> 'a' ->> 'b' = '1'"
+    )
+    assert db.rows(query) == [({"a": {"b": 1}}, {"a": {"size": 2, "tags": {}}}, "{}")]
+    assert "reviewed_keys" not in db.plan(
+        f"SELECT fixed, mixed -> 'a' ->> 'size' FROM iceberg.{tmp_name}", "VERBOSE"
+    )
+
+
+def test_a_reviewed_key_has_the_plan_that_it_has_under_a_stewards_class(db, source, tmp_name):
+    table = Table(db, source, tmp_name, [KNOWN] * 120)
+    queries = [
+        f"SELECT doc ->> 'plan', count(*) FROM {table.name} WHERE doc ? 'http.method' GROUP BY 1",
+        f"SELECT a.doc ->> 'plan' FROM {table.name} a JOIN (SELECT id, doc AS d"
+        f" FROM {table.name}) b"
+        " USING (id) WHERE d ->> 'plan' = 'pro' UNION ALL SELECT 'none'",
+    ]
+    before = [(db.plan(query), sorted(db.rows(query))) for query in queries]
+    assert source == "iceberg" or "GROUP BY" in before[0][0]
+    db.run(f"SELECT weir.classify('{table.name}', 'doc', 'none')")
+    assert [(db.plan(query), sorted(db.rows(query))) for query in queries] == before
+
+
+@pytest.mark.parametrize("pushdown", ["on", "off"])
+def test_an_update_does_not_lose_it(db, tmp_name, pushdown):
+    table = Table(db, "iceberg", tmp_name, [KNOWN] * 120)
+    table.add(KNOWN | NEW)
+    with acting(db, db.reader, f"SET LOCAL weir.pushdown = {pushdown}"):
+        for value in ("doc", """doc || '{"plan": "free"}'""", f"'{json.dumps(KNOWN)}'"):
+            assert attempt(db, f"UPDATE {table.name} SET doc = {value}").sqlstate == "42501"
+        db.run(f"""UPDATE {table.name} SET doc = doc || '{{"plan": "free"}}' WHERE id = 0""")
+        db.run(f"UPDATE {table.name} SET n = 7 WHERE doc ->> 'plan' = 'pro'")
+        assert db.column(f"UPDATE {table.name} SET n = n + 1 WHERE id = 120 RETURNING doc") == [
+            KNOWN
+        ]
+        db.run(f"RESET ROLE; SELECT weir.classify('{table.name}', 'doc', 'none')")
+        assert db.rows(f"SELECT n, doc FROM {table.name} WHERE id = 120") == [(8, KNOWN | NEW)]
+
+
+def test_naming_it_is_refused(db, grown):
+    names = [
+        "doc -> 'colour'",
+        "doc ->> 'colour'",
+        "doc #> '{colour}'",
+        "doc #>> '{plan,colour}'",
+        "doc['colour']",
+        "jsonb_extract_path_text(doc, 'colour')",
+        "doc ? 'colour'",
+    ]
+    for way in every_way(db, db.reader, grown.kind):
+        for name in names:
+            answer = attempt(db, f"SELECT {name} FROM {grown.shown}")
+            assert answer.sqlstate == "42501" and "colour" in answer.message, f"{way}: {name}"
+        query = f"SELECT DISTINCT doc ->> $1::text FROM {grown.shown}"
+        assert db.value(query, ["plan"]) == "pro"
+        assert db.error(query, ["colour"]).sqlstate == "42501"
+
+
+def test_a_copy_does_not_lose_it(db, grown):
+    for way in every_way(db, db.reader, grown.kind):
+        db.run("CREATE TEMP TABLE part (id int, doc jsonb)")
+        db.run(f"INSERT INTO part SELECT id, to_jsonb(doc ->> 'plan') FROM {grown.shown}")
+        for copy in (
+            f"CREATE TEMP TABLE whole AS TABLE {grown.shown}",
+            f"INSERT INTO part SELECT id, doc - 'plan' FROM {grown.shown}",
+            f"INSERT INTO part SELECT length(doc::text) FROM {grown.shown}",
+        ):
+            assert "holds keys that are awaiting" in attempt(db, copy).message, f"{way}: {copy}"
+
+
+def test_a_model_stores_it_still_hidden(db, kind, tmp_name):
+    table, copy = Table(db, kind, tmp_name, [KNOWN] * 120), f"public.{tmp_name}"
+    outputs = {"": "id, doc, doc ->> 'plan' AS plan", "_text": "doc, upper(doc::text) AS text"}
+    for suffix, output in outputs.items():
+        query = f"SELECT {output} FROM {table.shown}"
+        db.run("SELECT weir.define_model($1, 'local_lake', $2)", [copy + suffix, query])
+        db.run(f"CALL weir.run('{copy}{suffix}')")
+    db.run(f"SELECT weir.approve('{copy}')")
+    db.run("SELECT weir.define_model($1, 'local_lake', $2)", [f"{copy}_next", f"TABLE {copy}"])
+    db.run(f"CALL weir.run('{copy}_next')")
+    db.run(f"SELECT weir.approve('{copy}_next')")
+    table.add(KNOWN | NEW)
+    db.run(f"CALL weir.run('{copy}_next')")
+    assert "holds keys that are awaiting" in str(db.error(f"CALL weir.run('{copy}_text')"))
+    for model in (copy, f"{copy}_next"):
+        last = f"SELECT doc::jsonb, plan FROM {model} WHERE id = 120"
+        assert db.rows(last) == [(KNOWN, "pro")]
+        assert db.error(f"SELECT doc::jsonb ->> 'colour' FROM {model}").sqlstate == "42501"
+        db.run(f"SELECT weir.approve('{model}')")
+        assert db.rows(last) == [(KNOWN | NEW, "pro")]

@@ -1,0 +1,113 @@
+
+-- What scans have seen of each column. A class that a scan proposed holds only for that:
+-- src/pg/govern/first_rows.rs scans the rest before it is read.
+
+ALTER TABLE weir.classification
+  -- The most values of the column that one scan met. NULL if nothing is known.
+  ADD sampled integer,
+  -- The state of the table's rows at the column's last scan.
+  ADD sampled_version text,
+  -- Digests of the JSON keys that were reviewed, and of those met since that have no row here.
+  ADD keys bigint[],
+  ADD new_keys bigint[] NOT NULL DEFAULT '{}',
+  -- A model stores JSON values in this text column, so its keys are reviewed as a JSON column's are.
+  ADD holds_json boolean NOT NULL DEFAULT false;
+
+-- Whether a masking view must ask before it shows an open column. The number is ENOUGH_VALUES of
+-- src/govern/coverage.rs.
+CREATE FUNCTION weir.is_watched(c weir.classification) RETURNS boolean
+  LANGUAGE sql IMMUTABLE
+  RETURN c.path = '{}' AND NOT c.explicit AND (coalesce(c.sampled, 0) < 100 OR c.keys IS NOT NULL);
+
+CREATE FUNCTION weir.store_coverage(target regclass, coverage jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  review weir.tables := (SELECT t FROM weir.tables t WHERE relation = target);
+  shown text := CASE WHEN review.masking_view IS NOT NULL THEN weir.generated_columns(review) END;
+  was_unknown boolean := EXISTS (
+    SELECT FROM weir.classification c WHERE relation = target AND sampled IS NULL AND weir.is_watched(c));
+BEGIN
+  UPDATE weir.classification c
+  SET sampled = s.sampled, sampled_version = s.version, keys = s.keys, new_keys = s.new_keys
+  FROM jsonb_to_recordset(coverage) AS s (attname name, sampled integer, version text, keys bigint[], new_keys bigint[])
+  WHERE (c.relation, c.attname, c.path) = (target, s.attname, '{}');
+  -- Replacing the view waits for its readers. One from before coverage was kept watches nothing.
+  IF FOUND AND review.masking_view IS NOT NULL AND (was_unknown OR shown <> weir.generated_columns(review)) THEN
+    PERFORM weir.generate(target);
+  END IF;
+END
+$$;
+
+-- Approving a column approves the keys that scans have met in it since. A scan's own changes of
+-- status are told by scanned_at.
+CREATE FUNCTION weir.before_approving_keys() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM weir.record('review column', new.relation, new.attname, format('new keys approved: %s', cardinality(new.new_keys)));
+  new.keys := new.keys || new.new_keys;
+  new.new_keys := '{}';
+  RETURN new;
+END
+$$;
+CREATE TRIGGER before_approving BEFORE UPDATE OF status ON weir.classification FOR EACH ROW
+  WHEN (new.status = 'approved' AND new.new_keys <> '{}' AND new.scanned_at IS NOT DISTINCT FROM old.scanned_at)
+  EXECUTE FUNCTION weir.before_approving_keys();
+
+-- Stores what a reader's backend found and could not store. It gives way to any other work, since
+-- the next reader asks again.
+CREATE FUNCTION weir.scan_unseen(target regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms' AS $$
+BEGIN
+  IF EXISTS (SELECT FROM weir.tables WHERE relation = target AND status = 'approved') THEN
+    PERFORM weir.merge_scan(target, 'unseen');
+  END IF;
+EXCEPTION
+  WHEN lock_not_available THEN
+    NULL;
+  WHEN OTHERS THEN
+    RAISE WARNING USING MESSAGE = format('could not scan "%s" for personal data: %s', target, SQLERRM);
+END
+$$;
+
+-- Marks the columns to which a model's query hands on JSON values, before it stores a key that waits for review.
+CREATE FUNCTION weir.mark_documents(model regclass, analysis jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  unmarked name[] := ARRAY(
+    SELECT own.name
+    FROM jsonb_to_recordset(analysis -> 'wholes') AS w (relation oid, name text, stored_in text[]),
+         unnest(w.stored_in) AS own (name), weir.family(w.relation) AS member
+    JOIN weir.classification c ON c.relation = member AND c.path = '{}'
+    JOIN pg_attribute a ON (a.attrelid, a.attname) = (c.relation, c.attname)
+    WHERE c.attname = w.name AND (c.holds_json OR weir.base_type(a.atttypid) IN ('json', 'jsonb'))
+    EXCEPT SELECT attname FROM weir.classification WHERE relation = model AND holds_json);
+BEGIN
+  IF unmarked <> '{}' THEN
+    PERFORM weir.begin_change(model);
+    INSERT INTO weir.classification (relation, attname, class, mask, scopes_rows, holds_json)
+    SELECT model, unnest(unmarked), 'none', 'none', false, true
+    ON CONFLICT (relation, attname, path) DO UPDATE SET holds_json = true, sampled = 0, sampled_version = NULL;
+    PERFORM weir.recount(model);
+  END IF;
+END
+$$;
+
+-- Whether a steward has decided on a source's table other than through this foreign table.
+CREATE FUNCTION weir.has_other_review(target regclass, source_identity text) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN EXISTS (
+    SELECT FROM weir.tables t
+    WHERE t.identity = source_identity AND t.relation <> target
+      AND (t.status <> 'pending' OR t.has_row_policies OR EXISTS (
+        SELECT FROM weir.classification c WHERE c.relation = t.relation AND (c.explicit OR c.status <> 'pending'))))
+    -- A scan gives a table its source's decisions. Until then they would not hold for it.
+    OR NOT EXISTS (SELECT FROM weir.tables WHERE (relation, kept_by) = (target, source_identity)) AND EXISTS (
+      SELECT FROM weir.sources s
+      WHERE s.source = source_identity
+        AND (s.denied OR s.has_row_policies OR EXISTS (SELECT FROM weir.source_rules r WHERE r.source = s.source)));
+END
+$$;
+
+REVOKE ALL ON FUNCTION weir.is_watched, weir.store_coverage, weir.before_approving_keys, weir.scan_unseen,
+  weir.mark_documents, weir.has_other_review FROM PUBLIC;

@@ -1,0 +1,120 @@
+//! What scans have seen of a column. A class that a scan proposed holds only for that.
+//!
+//! A column of which too little was seen is scanned again before new rows of it are read, so an empty
+//! table, a column of NULLs and a handful of test rows all wait for their real contents.
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+
+use super::keys::SeenKey;
+use crate::error::Result;
+use crate::plan::Type;
+use crate::source::Table;
+
+/// After this many values, only the periodic scan looks at a column again. `weir.is_watched` has
+/// the same number.
+pub const ENOUGH_VALUES: usize = 100;
+
+/// The columns of `weir.classification` that say what was seen.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    /// The most values that one scan met. `None` if nothing is known.
+    pub sampled: Option<usize>,
+    /// The [`Version`] that the last scan read.
+    pub version: Option<String>,
+    /// The keys that were reviewed. `None` if the type names all keys, or no value was met yet.
+    pub keys: Option<Vec<SeenKey>>,
+    /// Keys that later scans met, and that have no row of their own.
+    pub new_keys: Vec<SeenKey>,
+    /// It is text in which a model stores JSON values.
+    pub holds_json: bool,
+}
+
+/// Tells one state of a table's rows from another.
+#[derive(Clone, Debug, Hash)]
+pub enum Version {
+    /// Changes whenever the rows do.
+    Exact(String),
+    /// May stay the same while they change.
+    Rough(String),
+    /// Of a ClickHouse table that has no row.
+    Empty,
+    /// Of rows that the transaction has yet to commit.
+    Uncommitted,
+}
+
+impl Version {
+    pub async fn of(table: Table) -> Result<Self> {
+        Ok(match table {
+            Table::Iceberg(table) if table.has_drafted_files() => Self::Uncommitted,
+            Table::Iceberg(table) => Self::Exact(format!("snapshot {}", table.snapshot_id().unwrap_or(-1))),
+            Table::ClickHouse(table) => match table.present_size().await? {
+                Some((0, _)) => Self::Empty,
+                Some((rows, bytes)) => Self::Exact(format!("{rows} rows in {bytes} bytes")),
+                None => Self::Rough("any".to_owned()),
+            },
+        })
+    }
+
+    /// What to remember of a scan that met so many values. First values must never pass unnoticed,
+    /// so a rough version does not do for a column that had none.
+    pub fn stamp(&self, sampled: usize) -> Option<&str> {
+        match self {
+            Self::Exact(text) => Some(text),
+            Self::Rough(text) => (sampled > 0).then_some(text),
+            Self::Empty => Some("empty"),
+            Self::Uncommitted => None,
+        }
+    }
+}
+
+/// What decides whether a column must be scanned before it is read.
+#[derive(Clone, Debug)]
+pub struct Watch {
+    pub sampled: Option<usize>,
+    pub version: Option<String>,
+    /// Its class is `none`, so a finding closes it.
+    pub can_close: bool,
+    /// Its first values, if it is JSON, say which keys show.
+    pub lacks_keys: bool,
+    pub holds_json: bool,
+}
+
+impl Watch {
+    pub fn new(coverage: &Coverage, class: &str) -> Self {
+        Self {
+            sampled: coverage.sampled,
+            version: coverage.version.clone(),
+            holds_json: coverage.holds_json,
+            can_close: class == super::detect::NONE,
+            lacks_keys: coverage.keys.is_none() && coverage.sampled.unwrap_or(0) == 0,
+        }
+    }
+
+    /// Whether a version that no scan has read needs one. Another snapshot or branch than the
+    /// present one may hold anything, however much was seen.
+    pub fn is_due(&self, ty: &Type, table: Option<&Table>) -> bool {
+        let is_thin = self.sampled.unwrap_or(0) < ENOUGH_VALUES;
+        self.lacks_keys && (self.holds_json || *ty == Type::Json)
+            || self.can_close && (is_thin || table.is_some_and(|table| !table.address().is_present()))
+    }
+
+    pub fn has_seen(&self, version: &Version) -> bool {
+        self.version.is_some() && self.version.as_deref() == version.stamp(self.sampled.unwrap_or(0))
+    }
+}
+
+/// Whether a text is what a column holds for want of a value.
+pub fn is_blank(text: &str, ty: &Type) -> bool {
+    text.is_empty() || *ty == Type::Json && matches!(text, "{}" | "[]" | "null" | "\"\"")
+}
+
+/// The values that are neither NULL nor blank.
+pub fn given(values: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
+    let is_given = |row: usize| {
+        values.is_valid(row)
+            && values.as_string_view_opt().is_none_or(|texts| !is_blank(texts.value(row), ty))
+            && values.as_list_opt::<i32>().is_none_or(|lists| lists.value_length(row) > 0)
+    };
+    let kept = BooleanArray::from(Vec::from_iter((0..values.len()).map(is_given)));
+    Ok(arrow::compute::filter(values, &kept)?)
+}

@@ -1,0 +1,206 @@
+//! Scans the rows that a review did not see, before anyone reads them.
+//!
+//! The verdict is reached in the reader's own backend, on the very table that it is about to read,
+//! and needs no write. So it holds in a read-only transaction, on a standby and after a rollback.
+//! [`super::worker`] stores one of its own afterwards, which ends the scans.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use pgrx::pg_sys::{self, Oid};
+
+use super::scanner::{self, Verdict};
+use super::store::Store;
+use super::{in_run, refused, worker};
+use crate::error::Result;
+use crate::govern::coverage::{self, Version, Watch};
+use crate::govern::detect::{NONE, SAMPLE_ROWS};
+use crate::govern::mask::{Treatment, Unseen};
+use crate::govern::policy::{Access, Policy, Vetting};
+use crate::govern::refusal::Subject;
+use crate::govern::review::{self, Review};
+use crate::govern::sample;
+use crate::pg::wait;
+use crate::plan::Type;
+use crate::source::Table;
+
+thread_local! {
+    /// For each table, a digest of the state that was scanned last, and the verdicts by column.
+    static VERDICTS: RefCell<HashMap<Oid, (u64, HashMap<String, Verdict>)>> = RefCell::default();
+}
+
+/// A column that is about to be read.
+pub struct Wanted<'a> {
+    pub name: &'a str,
+    pub ty: Type,
+    /// Its position among a source's fields.
+    pub field: Option<usize>,
+    pub access: &'a mut Access,
+}
+
+/// The policy as it holds for these rows. The door takes no other.
+pub fn vet(relation: Oid, mut policy: Policy, table: &Table) -> Result<Policy> {
+    // The door refuses another table, and a column that is not the approved one.
+    if policy.identity.as_deref() != Some(table.identity()) {
+        return Ok(policy);
+    }
+    let (hides_rows, mut wanted) = (policy.hides_rows(), Vec::new());
+    for (declared, access) in &mut policy.columns {
+        in_run::carry(relation, &declared.name, access);
+        if !matches!(access.vetting, Vetting::Due(_)) {
+            continue;
+        }
+        let field = review::locate(&declared.remote_name, access.origin.as_ref(), table.fields());
+        let is_approved =
+            |field: &usize| access.origin.as_ref().is_some_and(|origin| origin.is(&table.fields()[*field]));
+        if let Some(ty) = field.filter(is_approved).and_then(|field| table.fields()[field].ty.clone()) {
+            wanted.push(Wanted { name: &declared.name, ty, field, access });
+        }
+    }
+    let reading = Reading { relation, subject: &policy.subject, table: Some(table), hides_rows };
+    reading.vet(wanted).inspect_err(|error| refused(relation, error))?;
+    Ok(policy)
+}
+
+/// One reader before one state of a table.
+pub struct Reading<'a> {
+    pub relation: Oid,
+    pub subject: &'a Subject,
+    /// `None` for an ordinary table, which is read under the active snapshot.
+    pub table: Option<&'a Table>,
+    pub hides_rows: bool,
+}
+
+impl Reading<'_> {
+    /// Refuses if a scan finds personal data in a column that is open.
+    pub fn vet(&self, wanted: Vec<Wanted<'_>>) -> Result<()> {
+        let mut due = Vec::new();
+        for column in wanted {
+            if let Vetting::Due(watch) = std::mem::replace(&mut column.access.vetting, Vetting::Done)
+                && watch.is_due(&column.ty, self.table)
+            {
+                due.push((column, watch));
+            }
+        }
+        if due.is_empty() {
+            return Ok(());
+        }
+        let version = scanner::version(self.relation, self.table)?;
+        if matches!(version, Version::Empty) {
+            due.iter_mut().for_each(|(column, _)| column.access.vetting = Vetting::NoRows);
+            return Ok(());
+        }
+        due.retain(|(column, watch)| !watch.has_seen(&version) || self.needs_keys(column, watch));
+        if due.is_empty() {
+            return Ok(());
+        }
+        let review = Store::open().review(self.relation).unwrap_or_else(Review::none);
+        let verdicts = self.verdicts(&review, &version, &due)?;
+        for (column, watch) in due {
+            let verdict = verdicts.get(column.name);
+            if let Some(found) = verdict.filter(|found| watch.can_close && found.class != NONE) {
+                let is_past = self.table.is_some_and(|table| table.address().as_of_micros.is_some());
+                return Err(self.subject.found_in_unseen_rows(column.name, &found.class, is_past));
+            }
+            if self.needs_keys(&column, &watch) {
+                let keys = verdict.iter().flat_map(|verdict| verdict.keys.iter().copied());
+                let keys = keys.filter(|key| !(self.hides_rows && key.is_data()));
+                let mut unseen =
+                    Unseen::new(&review, column.name, keys, |class| column.access.raw.contains(class));
+                // Nothing has told the statement which keys it may name, so none may go missing.
+                unseen.treatment = Treatment::Refuse;
+                column.access.unseen = Some(unseen);
+                in_run::carry(self.relation, column.name, column.access);
+            }
+        }
+        Ok(())
+    }
+
+    fn needs_keys(&self, column: &Wanted<'_>, watch: &Watch) -> bool {
+        let is_fixed =
+            self.table.zip(column.field).is_some_and(|(table, field)| table.shape(field).is_fixed());
+        watch.lacks_keys && (watch.holds_json || column.ty == Type::Json && !is_fixed)
+    }
+
+    fn verdicts(
+        &self,
+        review: &Review,
+        version: &Version,
+        due: &[(Wanted<'_>, Watch)],
+    ) -> Result<HashMap<String, Verdict>> {
+        let state = self.digest(review, version);
+        let remembered = VERDICTS.with_borrow_mut(|all| all.remove(&self.relation));
+        let mut verdicts = remembered.filter(|(known, _)| *known == state).unwrap_or_default().1;
+        let mut names = Vec::new();
+        for (column, watch) in due {
+            if verdicts.contains_key(column.name) {
+                continue;
+            } else if watch.has_seen(version) || self.has_no_new_values(column, watch)? {
+                verdicts.insert(column.name.to_owned(), Verdict::of_nothing());
+            } else {
+                names.push(column.name);
+            }
+        }
+        if !names.is_empty() {
+            verdicts.extend(scanner::verdicts(self.relation, self.table, &names)?);
+        }
+        self.have_stored(version, due, &verdicts, !names.is_empty());
+
+        // Rows that are rolled back must not vouch for those that take their place.
+        // SAFETY: reads the transaction's state.
+        let has_written = unsafe { pg_sys::GetTopTransactionIdIfAny() != pg_sys::InvalidTransactionId };
+        if !(has_written && self.table.is_none() && matches!(version, Version::Rough(_))) {
+            let mut lasting = verdicts.clone();
+            lasting.retain(|_, verdict| version.stamp(verdict.sampled).is_some());
+            VERDICTS.with_borrow_mut(|all| all.insert(self.relation, (state, lasting)));
+        }
+        Ok(verdicts)
+    }
+
+    /// Spares a full scan where a column stays empty, or nearly so, in a table that keeps growing.
+    fn has_no_new_values(&self, column: &Wanted<'_>, watch: &Watch) -> Result<bool> {
+        let Some((table, field)) = self.table.zip(column.field) else { return Ok(false) };
+        let known = watch.sampled.unwrap_or(0);
+        if known >= coverage::ENOUGH_VALUES || known > 0 && table.rows() <= SAMPLE_ROWS as f64 {
+            return Ok(false);
+        }
+        let values = sample::given(table.clone(), field, column.ty.clone(), known + 1);
+        Ok(wait::block_on(values)?.len() == known)
+    }
+
+    /// Asks for a stored verdict, unless it would spare later reads nothing.
+    fn have_stored(
+        &self,
+        version: &Version,
+        due: &[(Wanted<'_>, Watch)],
+        verdicts: &HashMap<String, Verdict>,
+        is_fresh: bool,
+    ) {
+        let is_worthwhile = |(column, watch): &(Wanted<'_>, Watch)| {
+            let has_values = verdicts.get(column.name).is_some_and(|verdict| verdict.sampled > 0);
+            let is_costly = matches!((self.table, version), (Some(Table::ClickHouse(_)), Version::Exact(_)));
+            !watch.has_seen(version) && (has_values || is_costly || watch.sampled.is_none())
+        };
+        if self.table.is_none_or(|table| table.address().as_of_micros.is_none())
+            && due.iter().any(is_worthwhile)
+        {
+            worker::request_scan(
+                self.relation,
+                if is_fresh { worker::Urgency::Now } else { worker::Urgency::Soon },
+            );
+        }
+    }
+
+    /// Of all that a verdict depends on. Two user mappings may show different rows.
+    fn digest(&self, review: &Review, version: &Version) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (version, format!("{:?}", review.classification)).hash(&mut hasher);
+        if let Some(table) = self.table {
+            let address = table.address();
+            (&address.server, &address.options, table.identity(), format!("{:?}", table.fields()))
+                .hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+}
