@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from urllib.parse import urlencode
@@ -14,7 +15,8 @@ from rig.daemon import wait_until
 from rig.session import literal
 
 pytestmark = pytest.mark.skipif(
-    "WEIR_CLICKHOUSE_URL" in os.environ, reason="needs the users and certificate of the rig's front"
+    "WEIR_CLICKHOUSE_URL" in os.environ,
+    reason="needs the users and certificate of the rig's server",
 )
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -111,7 +113,7 @@ def test_closed_port_wrong_path_and_missing_table(db):
         assert steps(db) == [("address", False)]
 
 
-def test_a_silent_server_fails_and_a_slow_query_does_not(db, proxy):
+def test_a_silent_server_fails_and_a_slow_query_or_a_waking_service_does_not(db, proxy):
     db.run(
         "CREATE SERVER direct FOREIGN DATA WRAPPER weir_clickhouse"
         f" OPTIONS (url {literal(clickhouse.own_url())})"
@@ -125,10 +127,22 @@ def test_a_silent_server_fails_and_a_slow_query_does_not(db, proxy):
     db.run("SELECT weir.approve('clickhouse.slow')")
     db.clickhouse("INSERT INTO gate VALUES (10)")
     proxy.frozen = True
-    with ThreadPoolExecutor() as pool:
+    awake_at = time.monotonic() + 10
+
+    def waking(request):
+        time.sleep(max(awake_at - time.monotonic(), 0))
+        return front.clickhouse(request)
+
+    with ThreadPoolExecutor() as pool, front.serving(waking) as asleep:
         slow = pool.submit(db.session().value, "TABLE clickhouse.slow")
+        woken = pool.submit(
+            db.session().run,
+            f"CREATE SERVER asleep FOREIGN DATA WRAPPER weir_clickhouse OPTIONS (url '{asleep.url}');"
+            f" IMPORT FOREIGN SCHEMA {db.name} LIMIT TO (t) FROM SERVER asleep INTO iceberg",
+        )
         fails(db, "TABLE clickhouse.t", "08006", "does not answer")
         assert slow.result() == 0
+        woken.result()
 
 
 def test_a_cut_or_damaged_result_is_an_error(db, proxy):
@@ -230,9 +244,22 @@ def test_a_users_settings_do_not_show(db, proxy, profile, computes):
 
 
 @pytest.mark.parametrize("readonly", [1, 2])
-def test_a_users_limit_is_overridden(db, proxy, readonly):
-    proxy.profile = {"limit": 2, "readonly": readonly}
-    assert len(db.session().rows("TABLE clickhouse.t")) == 9
+@pytest.mark.parametrize("setting", ["limit", "offset", "use_query_cache"])
+def test_a_profile_neither_cuts_nor_caches_a_result(db, proxy, setting, readonly):
+    """Or else the error names the setting, which this user may not change."""
+    db.table("u", "SELECT 1 AS id", sources=["clickhouse"])
+    proxy.profile = {setting: 1, "readonly": readonly}
+    query = "SELECT t.id FROM clickhouse.t, clickhouse.u"
+    db.reconnect()
+    if readonly == 1 and db.answer(query).sqlstate:
+        fails(db, query, "42501", f"'{setting}'", "readonly to 2")
+        return
+    assert len(db.rows(query)) == 9
+    db.clickhouse("INSERT INTO t VALUES (10, 1)")
+    assert len(db.rows(query)) == 10
+    assert steps(db) == [("address", True), ("login", True)]
+    db.run(f"IMPORT FOREIGN SCHEMA {db.name} FROM SERVER events INTO iceberg")
+    assert db.value("SELECT count(*) FROM pg_foreign_table") == 4
 
 
 @pytest.mark.parametrize("readonly", [1, 2])
@@ -256,6 +283,25 @@ def test_clickhouses_rewrites_change_no_answer(db, proxy, readonly):
         "SELECT count(*) FROM u WHERE quantity::float8 > '5e-324'",
     ):
         db.same(query, sources=["clickhouse"], pushdowns=["on"])
+
+
+@pytest.mark.parametrize("fails_first", [False, True])
+def test_an_old_release_is_refused(db, fails_first):
+    """Release 23.10 does not know a setting that the read of the catalog asks for."""
+    load(db)
+    unknown = b"Code: 115. DB::Exception: Unknown setting. (UNKNOWN_SETTING) (version 23.10.1.1)\n"
+    version = clickhouse.query("SELECT version()").strip()
+
+    def old(request):
+        if fails_first and b"getSetting" in request.body:
+            return front.Response(404, unknown)
+        response = front.clickhouse(request)
+        return replace(response, body=response.body.replace(version, b"23.10.1.1"))
+
+    with front.serving(old) as served:
+        point(db, served.url)
+        fails(db, "TABLE clickhouse.t", "0A000", "23.10, which is too old", "24.8")
+        assert steps(db) == [("address", True), ("login", False)]
 
 
 def test_a_result_is_never_silently_cut_short(db, proxy):

@@ -112,7 +112,7 @@ def start(daemon: Daemon, release: str, certificate: Path, users: Config, more: 
     (directory / "config.xml").write_text(_xml("clickhouse", config))
     # Without these it forks a watchdog, and asks a cloud's metadata address for S3's keys.
     environment = ["CLICKHOUSE_WATCHDOG_ENABLE=0", "AWS_EC2_METADATA_DISABLED=true"]
-    server = [sys.executable, "-m", __name__, _library(release), "--config-file=config.xml"]
+    server = [sys.executable, "-m", __name__, str(_library(release)), "--config-file=config.xml"]
     ping = f"http://{LOOPBACK}:{saved_ports(directory)['http']}/ping"
     daemon.start(["env", *environment, *server], ready=lambda: answers(ping))
 

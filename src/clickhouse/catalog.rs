@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 
 use super::connection::Connection;
 use super::failure::{Failure, not_clickhouse};
-use super::profile::Profile;
+use super::profile::{ALWAYS_SET, Profile};
 use super::sql::{identifier, string};
 use super::types::{Stored, call, unquote};
 use crate::error::Result;
@@ -37,7 +37,7 @@ pub struct Definition {
     /// Each column with its position.
     columns: Vec<(u32, Field)>,
     /// The engine's clause, or a materialised view's whole statement.
-    source: String,
+    pub source: String,
     /// The expressions by which an engine that merges rows finds them equal.
     key: String,
     /// The materialised views that read each new row.
@@ -76,20 +76,34 @@ impl Definition {
         matches!(self.engine.as_str(), "Distributed" | "Buffer" | "MaterializedView")
     }
 
+    /// Databases without UUIDs report zeros for every table.
+    pub fn has_uuid(&self) -> bool {
+        self.uuid.contains(|digit| digit != '0' && digit != '-')
+    }
+
     /// The table that this one forwards to.
     pub fn target(&self) -> Option<Name> {
         if self.engine == "MaterializedView" {
-            let (_, after_name) = qualified(self.source.strip_prefix("CREATE MATERIALIZED VIEW ")?)?;
-            let clauses = after_name.split_once(" (").map_or(after_name, |(clauses, _)| clauses);
-            return match clauses.find(" TO ") {
-                Some(at) => Some(qualified(&after_name[at + " TO ".len()..])?.0),
-                None => Some((self.name.0.clone(), format!(".inner_id.{}", self.uuid))),
+            return match view_target(&self.source)?.1 {
+                Some(target) => Some(target),
+                None if self.has_uuid() => Some((self.name.0.clone(), format!(".inner_id.{}", self.uuid))),
+                None => Some((self.name.0.clone(), format!(".inner.{}", self.name.1))),
             };
         }
         let (_, args) = call(&self.source)?;
         let first = usize::from(self.engine == "Distributed");
         Some((unquote(args.get(first)?)?.0, unquote(args.get(first + 1)?)?.0))
     }
+}
+
+/// The clauses between a materialised view's name and its `TO`, and the table that follows, if any.
+fn view_target(statement: &str) -> Option<(&str, Option<Name>)> {
+    let (_, after_name) = qualified(statement.strip_prefix("CREATE MATERIALIZED VIEW ")?)?;
+    let clauses = after_name.split_once(" (").map_or(after_name, |(clauses, _)| clauses);
+    Some(match clauses.find(" TO ") {
+        Some(at) => (&clauses[..at], Some(qualified(&after_name[at + " TO ".len()..])?.0)),
+        None => (clauses, None),
+    })
 }
 
 fn qualified(text: &str) -> Option<(Name, &str)> {
@@ -101,6 +115,8 @@ fn qualified(text: &str) -> Option<(Name, &str)> {
 /// Some tables of one server, and the user's settings.
 pub struct Catalog {
     pub tables: HashMap<Name, Definition>,
+    /// Each table that a view in these databases replaces at every refresh, with that view's UUID.
+    pub refreshers: HashMap<Name, String>,
     pub settings: String,
 }
 
@@ -136,6 +152,14 @@ fn among<'a>(names: impl IntoIterator<Item = &'a Name>, table_column: &str) -> S
     format!("{} AND {}", listed("database", databases), listed(table_column, tables))
 }
 
+/// An aggregate that gives an array of each row's value as JSON. On the older releases `groupArray` fails
+/// for a user with `aggregate_functions_null_for_empty`.
+pub fn gathered(value: &str) -> String {
+    format!(
+        "arrayFilter(line -> line != '', splitByChar('\\n', ifNull(groupConcat('\\n')(toJSONString({value})), '')))"
+    )
+}
+
 /// The tables' UUIDs and `CREATE` statements, in one request. `None` if ClickHouse refuses, as it does
 /// `SHOW CREATE`, the cheaper way, for a user who may change no setting.
 async fn create_statements(server: &Server, names: &BTreeSet<Name>) -> Result<Option<Vec<u8>>> {
@@ -146,8 +170,10 @@ async fn create_statements(server: &Server, names: &BTreeSet<Name>) -> Result<Op
         ),
         None => (
             format!(
-                "SELECT min(create_table_query), groupArray((uuid, create_table_query)) FROM system.tables WHERE {}",
-                among(names, "name")
+                "SELECT min(create_table_query), groupArray((uuid, create_table_query)) FROM system.tables WHERE {} \
+                 SETTINGS {}",
+                among(names, "name"),
+                ALWAYS_SET.join(", ")
             ),
             &[][..],
         ),
@@ -202,9 +228,11 @@ impl Catalog {
     /// One round trip.
     pub async fn read(server: &Server, names: impl IntoIterator<Item = Name>) -> Result<Self> {
         let (names, settings) = (Vec::from_iter(names), Profile::sql());
+        let databases = BTreeSet::from_iter(names.iter().map(|(database, _)| string(database)));
+        let databases = Vec::from_iter(databases).join(", ");
         // One row, so that a user's `limit` setting cannot hide part of the answer.
         let sql = format!(
-            "SELECT groupArray(toJSONString(entry)) FROM (\
+            "SELECT {} FROM (\
              SELECT [database, name, toString(uuid), engine, ifNull(toString(total_rows), ''), comment, \
              engine_full, if(engine = 'MaterializedView', create_table_query, ''), \
              if(sorting_key = '', primary_key, sorting_key), \
@@ -212,14 +240,19 @@ impl Catalog {
              FROM system.tables WHERE {} \
              UNION ALL SELECT [database, table, toString(position), name, type, comment, default_kind] \
              FROM system.columns WHERE {} \
+             UNION ALL SELECT [toString(uuid), create_table_query] FROM system.tables \
+             WHERE database IN ({databases}) AND engine = 'MaterializedView' \
+             AND create_table_query LIKE '% REFRESH %' \
              UNION ALL SELECT [{settings}])",
+            gathered("entry"),
             among(&names, "name"),
             among(&names, "table"),
         );
         let rows =
             Connection::to(server)?.rows(&sql).await.map_err(|failure| failure.report(&server.name))?;
 
-        let mut catalog = Self { tables: HashMap::new(), settings: String::new() };
+        let mut catalog =
+            Self { tables: HashMap::new(), refreshers: HashMap::new(), settings: String::new() };
         for entry in rows.iter().flatten() {
             let entry: Vec<String> = serde_json::from_str(entry).map_err(|_| not_clickhouse(&server.name))?;
             catalog.add(&entry);
@@ -232,6 +265,15 @@ impl Catalog {
     }
 
     fn add(&mut self, entry: &[String]) {
+        if let [uuid, statement] = entry {
+            if let Some((clauses, Some(target))) = view_target(statement)
+                && clauses.starts_with(" REFRESH ")
+                && !clauses.ends_with(" APPEND")
+            {
+                self.refreshers.insert(target, uuid.clone());
+            }
+            return;
+        }
         let [database, table, rest @ ..] = entry else {
             self.settings = entry.concat();
             return;

@@ -17,7 +17,8 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::failure::Failure;
+use super::failure::{Failure, not_clickhouse};
+use super::profile::{ALWAYS_SET, supported_release};
 use super::sql::ValueSet;
 use crate::error::{Error, Result, SqlState};
 use crate::source::Server;
@@ -25,6 +26,10 @@ use crate::source::Server;
 /// A query may run for any time. After each silence this long, the server must answer a ping.
 const QUIET: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// A service that sleeps while idle, as ClickHouse Cloud's does, takes the connection and holds its
+/// requests until it is awake. A server may be asleep unless it has answered lately.
+const WAKING_TIMEOUT: Duration = Duration::from_secs(60);
+const STAYS_AWAKE: Duration = Duration::from_secs(120);
 /// A reply is lost once this many pings in a row have shown that its query is not running.
 const MOST_ABSENCES: usize = 3;
 /// The pauses before a read is sent again, which happens only this soon after it was first sent.
@@ -48,6 +53,7 @@ static RUNNING: LazyLock<watch::Sender<()>> = LazyLock::new(|| watch::Sender::ne
 
 pub struct Connection {
     client: Client,
+    answered_at: Mutex<Option<Instant>>,
 }
 
 impl Connection {
@@ -59,14 +65,24 @@ impl Connection {
         if pools.len() >= MAX_POOLS {
             pools.clear();
         }
-        let connection = Arc::new(Self { client: client(server)? });
+        let connection = Arc::new(Self { client: client(server)?, answered_at: Mutex::default() });
         pools.insert(server.clone(), connection.clone());
         Ok(connection)
     }
 
     /// The rows of a query whose only column is an array of strings.
     pub async fn rows(self: &Arc<Self>, sql: &str) -> Result<Vec<Vec<String>>, Failure> {
-        let text = self.send(sql, "JSONCompactEachRow", &[])?.whole().await?;
+        self.rows_under(sql, &[]).await
+    }
+
+    /// The same with more assignments for its `SETTINGS` clause.
+    pub async fn rows_under(
+        self: &Arc<Self>,
+        sql: &str,
+        settings: &[&str],
+    ) -> Result<Vec<Vec<String>>, Failure> {
+        let sql = format!("{sql} SETTINGS {}", [&ALWAYS_SET, settings].concat().join(", "));
+        let text = self.send(&sql, "JSONCompactEachRow", &[])?.whole().await?;
         let row = |line| serde_json::from_str(line).map(|[row]: [_; 1]| row).map_err(|_| Failure::Foreign);
         String::from_utf8_lossy(&text).lines().map(row).collect()
     }
@@ -142,18 +158,35 @@ impl Connection {
     ) -> Result<T, Failure> {
         tokio::select! {
             biased;
-            outcome = step => Ok(outcome?),
+            outcome = step => {
+                // A proxy's own refusal does not show that the server is awake.
+                let outcome = outcome.map_err(Failure::from);
+                if matches!(outcome, Ok(_) | Err(Failure::Exception(_))) && id.is_some() {
+                    self.note_answer();
+                }
+                outcome
+            }
             failure = self.silence(id) => Err(failure),
         }
     }
 
+    /// For a while from now, silence means that the server is down, and not that it is waking.
+    pub fn note_answer(&self) {
+        *self.answered_at.lock() = Some(Instant::now());
+    }
+
     async fn silence(&self, id: Option<&str>) -> Failure {
-        let mut absences = 0;
+        let (began, mut absences) = (Instant::now(), 0);
+        let may_be_waking = || {
+            began.elapsed() < WAKING_TIMEOUT
+                && self.answered_at.lock().is_none_or(|at| at.elapsed() > STAYS_AWAKE)
+        };
         while absences < MOST_ABSENCES {
             tokio::time::sleep(QUIET).await;
             let sql = id.map_or("SELECT 1".to_owned(), may_be_running);
             let ping = async { self.client.query_raw(&sql).fetch_bytes("TabSeparated")?.collect().await };
             absences = match timeout(PING_TIMEOUT, ping).await {
+                Err(_) if may_be_waking() => 0,
                 Err(_) | Ok(Err(clickhouse::error::Error::Network(_))) => return Failure::Silence,
                 Ok(Ok(answer)) if *answer == *b"0\n" => absences + 1,
                 // An error is an answer.
@@ -172,7 +205,9 @@ fn query_id() -> String {
 fn may_be_running(id: &str) -> String {
     format!(
         "SELECT (SELECT count() FROM system.processes WHERE query_id = '{id}') \
-         + (SELECT count() FROM system.clusters WHERE NOT is_local) + (SELECT count() FROM system.macros)"
+         + (SELECT count() FROM system.clusters WHERE NOT is_local) + (SELECT count() FROM system.macros) \
+         SETTINGS {}",
+        ALWAYS_SET.join(", ")
     )
 }
 
@@ -240,7 +275,8 @@ impl Attempt {
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        // Closing the connection is not enough: ClickHouse notices only when it next writes.
+        // The closing of the connection stops the query too, on whichever node and with no grant. But
+        // only under settings that not every user has, and only if each proxy passes it on.
         if let Some(running) = self.running.take() {
             let sql = format!("KILL QUERY WHERE query_id = '{}' ASYNC", self.id);
             let (client, may_overtake) = (self.connection.client.clone(), !self.is_answered);
@@ -270,6 +306,7 @@ fn client(server: &Server) -> Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(QUIET + PING_TIMEOUT));
     tcp.set_keepalive(Some(TCP_KEEPALIVE));
     tcp.set_keepalive_interval(Some(TCP_KEEPALIVE));
     tcp.set_keepalive_retries(Some(TCP_PROBES));
@@ -336,7 +373,7 @@ pub async fn check(server: Arc<Server>) -> Vec<(&'static str, Result<String>)> {
     if failed {
         return steps;
     }
-    let sql = "SELECT [concat('user ', currentUser(), ' on ClickHouse ', version())]";
+    let sql = "SELECT [currentUser(), version()]";
     let login = async { Connection::to(&server)?.rows(sql).await }.await;
     if secure {
         if let Err(failure @ (Failure::Network(_) | Failure::Silence | Failure::Own(_))) = login {
@@ -345,8 +382,13 @@ pub async fn check(server: Arc<Server>) -> Vec<(&'static str, Result<String>)> {
         }
         steps.push(("tls", Ok("the certificate is trusted".to_owned())));
     }
-    let login = login.map(|rows| rows.concat().concat());
-    steps.push(("login", login.map_err(|failure| failure.report(&server.name))));
+    let login = login.map_err(|failure| failure.report(&server.name)).and_then(|rows| {
+        let row = rows.concat();
+        let [user, version] = row.as_slice() else { return Err(not_clickhouse(&server.name)) };
+        supported_release(version, &server.name)?;
+        Ok(format!("user {user} on ClickHouse {version}"))
+    });
+    steps.push(("login", login));
     steps
 }
 

@@ -5,6 +5,7 @@
 
 use std::error::Error as _;
 
+use super::profile::supported_release;
 use crate::error::{Error, SqlState};
 
 /// An error that ClickHouse reported.
@@ -39,12 +40,21 @@ impl Exception {
         name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_')).then_some(name)
     }
 
+    /// The release of the server that reported it.
+    fn version(&self) -> Option<&str> {
+        self.text.rsplit_once(" (version ")?.1.split([' ', ')']).next()
+    }
+
     fn first_sentence(&self) -> &str {
         let line = self.text.lines().next().unwrap_or_default();
         line.split(". ").next().unwrap_or(line).trim_end_matches('.')
     }
 
     fn report(&self, server_name: &str) -> Error {
+        // An old release fails on the first setting or function that it lacks.
+        if let Some(Err(too_old)) = self.version().map(|version| supported_release(version, server_name)) {
+            return too_old;
+        }
         let message = format!("server \"{server_name}\" could not run the query");
         let quoted = |state, message: String| {
             Error::new(state, message).detail(format!("ClickHouse says: {}.", self.first_sentence()))
@@ -55,6 +65,11 @@ impl Exception {
                 return Error::new(SqlState::INVALID_AUTHORIZATION, message)
                     .detail("ClickHouse rejected the user name or password.")
                     .hint("Check the options \"user\" and \"password\" of the user mapping.");
+            }
+            164 if self.text.starts_with("Cannot modify") => {
+                return quoted(SqlState::INSUFFICIENT_PRIVILEGE, message).hint(
+                    "In the ClickHouse user's settings, give that one its default value, or set readonly to 2.",
+                );
             }
             164 | 291 | 452 | 497 => return quoted(SqlState::INSUFFICIENT_PRIVILEGE, message),
             60 | 81 => return quoted(SqlState::UNDEFINED_TABLE, message),

@@ -90,8 +90,7 @@ impl Lake {
         let settings = SETTINGS.into_iter().map(str::to_owned).chain(self.pin()).collect::<Vec<_>>();
         let sql = format!(
             "SELECT [{}, toString(getSetting('iceberg_snapshot_id') != 0 OR \
-             getSetting('iceberg_timestamp_ms') != 0), (SELECT _path FROM {} LIMIT 1 SETTINGS {})] \
-             SETTINGS limit = 0, offset = 0",
+             getSetting('iceberg_timestamp_ms') != 0), (SELECT _path FROM {} LIMIT 1 SETTINGS {})]",
             Profile::sql(),
             self.function(),
             settings.join(", "),

@@ -1,8 +1,13 @@
 //! A table as one statement sees it.
 
+mod behind;
+mod identity;
+
 use std::sync::Arc;
 
-use super::catalog::{Catalog, Definition, name, non_empty};
+use self::behind::holders;
+use self::identity::identity;
+use super::catalog::{Catalog, Definition, gathered, name, non_empty};
 use super::connection::Connection;
 use super::lake::Lake;
 use super::profile::Profile;
@@ -14,8 +19,6 @@ use crate::source::{Address, ColumnStatistics, Description, Field, Server};
 
 /// The estimate for a view, or any other table that does not count its rows.
 const UNKNOWN_ROWS: f64 = 1e6;
-/// How many tables may stand between a table and the one that holds its rows.
-const MAX_HOPS: usize = 4;
 
 #[derive(Debug)]
 pub struct Table {
@@ -40,19 +43,13 @@ impl Table {
     pub async fn open(address: Address) -> Result<Arc<Self>> {
         let catalog = Catalog::read_together(&address.server, name(&address)).await?;
         let definition = catalog.definition(&address)?;
-        // Databases without UUIDs report zeros for every table.
-        let identity = if definition.uuid.contains(|digit| digit != '0' && digit != '-') {
-            definition.uuid.clone()
-        } else {
-            format!("{} {}.{}", definition.uuid, string(&address.schema_name), string(&address.table_name))
-        };
         let merges = match address.options.get("final").map(|value| is_true(value)) {
             Some(merges) => merges,
             None => supersedes_rows(&address, definition).await?,
         };
         let fields = definition.fields();
         Ok(Arc::new(Self {
-            identity,
+            identity: identity(&address.server, &catalog, definition),
             stored: fields
                 .iter()
                 .map(|field| field.ty.as_ref().and(Stored::parse(&field.remote_type)))
@@ -87,20 +84,11 @@ impl Table {
     }
 }
 
-/// Whether the table, or the one that it forwards to, keeps rows that later ones replace or cancel.
+/// Whether the table, or one that it forwards to, keeps rows that later ones replace or cancel.
 async fn supersedes_rows(address: &Address, definition: &Definition) -> Result<bool> {
-    let mut definition = definition.clone();
-    for _ in 0..MAX_HOPS {
-        let engine = &definition.engine;
-        if !definition.forwards() {
-            // Merge applies FINAL to those of its tables that take it.
-            let superseding = ["Replacing", "Collapsing", "Coalescing"];
-            return Ok(engine == "Merge" || superseding.iter().any(|kind| engine.contains(kind)));
-        }
-        let Some(target) = definition.target() else { break };
-        let mut catalog = Catalog::read(&address.server, [target.clone()]).await?;
-        let Some(next) = catalog.tables.remove(&target) else { break };
-        definition = next;
+    if let Some(holders) = holders(&address.server, definition).await? {
+        let superseding = ["Replacing", "Collapsing", "Coalescing"];
+        return Ok(holders.iter().any(|table| superseding.iter().any(|kind| table.engine.contains(kind))));
     }
     let label = &address.label;
     Err(Error::new(
@@ -118,13 +106,19 @@ async fn supersedes_rows(address: &Address, definition: &Definition) -> Result<b
 pub async fn list_tables(server: Arc<Server>, schema_name: String) -> Result<Vec<String>> {
     let database = string(&schema_name);
     let sql = format!(
-        "SELECT (SELECT arraySort(groupArray(name)) FROM system.tables \
-         WHERE database = {database} AND NOT startsWith(name, '.inner')) \
-         FROM system.databases WHERE name = {database}"
+        "SELECT (SELECT {} FROM system.tables WHERE database = {database} AND NOT startsWith(name, '.inner')) \
+         FROM system.databases WHERE name = {database}",
+        gathered("name")
     );
     let mut rows =
         Connection::to(&server)?.rows(&sql).await.map_err(|failure| failure.report(&server.name))?;
-    rows.pop().ok_or_else(|| {
+    let names = rows.pop().map(|names| {
+        let mut names: Vec<String> =
+            names.iter().filter_map(|name| serde_json::from_str(name).ok()).collect();
+        names.sort();
+        names
+    });
+    names.ok_or_else(|| {
         let message = format!("database \"{schema_name}\" does not exist on server \"{}\"", server.name);
         Error::new(SqlState::FDW_SCHEMA_NOT_FOUND, message)
             .hint("ClickHouse also hides a database from a user who has no privilege in it.")

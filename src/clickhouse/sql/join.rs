@@ -7,6 +7,9 @@ use super::term::{Term, first_fault, unify};
 use super::{Writer, Written};
 use crate::plan::{Declined, Join, JoinKind, Nulls};
 
+/// The first release with long-term support that takes any condition in an outer, semi or anti join.
+const OLDEST_TO_COMPARE: (u32, u32) = (25, 8);
+
 impl Writer {
     pub(super) fn join(&mut self, join: &Join) -> Written<Select> {
         let (left, right) = (self.node(&join.left)?, self.node(&join.right)?);
@@ -93,6 +96,10 @@ impl Writer {
             });
         }
         if join.kind != JoinKind::Inner {
+            let is_old = self.table.as_ref().is_some_and(|table| table.profile.release < OLDEST_TO_COMPARE);
+            if is_old && !join.residual.is_empty() {
+                return Declined::because("this release of ClickHouse joins outer rows only by equal keys");
+            }
             for condition in &join.residual {
                 conditions.push(self.faultless(condition, &joined.cells)?.sql);
             }

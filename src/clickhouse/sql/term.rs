@@ -115,8 +115,8 @@ impl Term {
 
     /// The term in a form that is the same for all values that Postgres finds equal.
     pub fn normalised(mut self) -> Written<Self> {
-        let sql = &self.sql;
         if self.ty.is_float() {
+            let sql = self.clone().plain()?.sql;
             return Ok(Self::float(format!("multiIf(isNaN({sql}), nan, {sql} = 0, 0, {sql})"), &self.ty));
         }
         if let Form::Decimal(decimal) = &mut self.form {
