@@ -72,6 +72,11 @@ def test_so_do_constants_beside_a_personal_column(db, condition, is_sent):
 @pytest.mark.parametrize(
     "query",
     [
+        # No steward has called wanted.email personal.
+        "SELECT w.id FROM clickhouse.wanted w JOIN iceberg.people p USING (email)"
+        f" WHERE p.email = '{EMAIL}'",
+        "SELECT w.n FROM (SELECT user_id, count(*) AS n FROM clickhouse.wanted GROUP BY 1) w"
+        f" JOIN clickhouse.people p USING (user_id) WHERE p.user_id = {USER}",
         f"SELECT count(*) FILTER (WHERE email = '{EMAIL}') FROM clickhouse.people",
         f"SELECT plan FROM clickhouse.people GROUP BY 1 HAVING min(user_id) <> {USER}",
         f"SELECT id FROM clickhouse.people ORDER BY email = '{EMAIL}', id LIMIT 3",

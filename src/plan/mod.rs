@@ -16,6 +16,7 @@ pub mod key_filter;
 pub mod locale;
 mod node;
 pub mod numeric;
+pub mod personal;
 pub mod subquery;
 mod types;
 pub mod typing;

@@ -5,14 +5,14 @@
 //! scalar subquery's value into the text that it sends to shards. So a test that a set cannot stand
 //! for is declined.
 
+pub use crate::plan::personal::add_columns;
+
 use super::compare::{self, Carriage};
 use super::term::{Cells, Form, Term};
 use super::{Writer, Written};
 use crate::clickhouse::types::Stored;
-use crate::plan::aggregate::{Aggregate, AggregateFunction};
 use crate::plan::allowlist::Function;
-use crate::plan::window::{WindowCall, WindowFunction};
-use crate::plan::{ColumnSet, Comparison, Declined, Expr, Node, Op, Type, Value};
+use crate::plan::{Comparison, Declined, Expr, Op, Type, Value};
 
 /// Each takes two parameters of the request's address.
 const MAX_SETS: usize = 100;
@@ -27,42 +27,6 @@ pub struct ValueSet {
     pub ty: String,
     /// In ClickHouse's format `Values`.
     pub rows: String,
-}
-
-/// Adds the columns of a subtree whose values come from personal ones.
-pub fn add_columns(node: &Node, personal: &mut ColumnSet) {
-    node.inputs().into_iter().for_each(|input| add_columns(input, personal));
-    let any = |exprs: &[Expr]| exprs.iter().any(|expr| expr.reads_any(personal));
-    let aggregates_personal = |call: &Aggregate| call.function != AggregateFunction::Count && any(&call.args);
-    let defined = |columns: &[(_, Expr)]| -> Vec<_> {
-        columns.iter().filter(|(_, expr)| expr.reads_any(personal)).map(|(id, _)| *id).collect()
-    };
-    let added = match node {
-        Node::Remote(query) => return add_columns(&query.node, personal),
-        Node::Scan(scan) => {
-            scan.columns.iter().filter(|read| read.personal).map(|read| read.column.id).collect()
-        }
-        Node::Project { columns, .. } => defined(columns),
-        Node::Aggregate { keys, aggregates, .. } => aggregates
-            .iter()
-            .filter(|(_, call)| aggregates_personal(call))
-            .map(|(id, _)| *id)
-            .chain(defined(keys))
-            .collect(),
-        Node::Window { window, .. } => {
-            let gives = |call: &WindowCall| match &call.function {
-                WindowFunction::Aggregate(aggregate) => aggregates_personal(aggregate),
-                _ => any(&call.args),
-            };
-            window.calls.iter().filter(|(_, call)| gives(call)).map(|(id, _)| *id).collect()
-        }
-        Node::Union { inputs, columns } => {
-            let pairs = inputs.iter().flat_map(|input| input.columns().into_iter().zip(columns));
-            pairs.filter(|(own, _)| personal.contains(&own.id)).map(|(_, united)| united.id).collect()
-        }
-        _ => Vec::new(),
-    };
-    personal.extend(added);
 }
 
 impl Writer {

@@ -27,6 +27,7 @@ pub fn push_down(mut plan: Plan) -> Plan {
         }
         *node = pusher.keeping_columns(node.take(), predicates);
     }
+    crate::plan::personal::spread_over_joins(&mut plan);
     plan
 }
 
