@@ -82,6 +82,20 @@ def test_a_transaction_s_rows_go_in_one_request_at_its_commit(module_db, tmp_nam
     assert stored.split() == ["20002", "20002", "1", "1", "theirs"]
 
 
+def test_default_among_several_rows_never_stores_null_for_the_source_s(module_db, tmp_name):
+    columns = "id Int32, v Nullable(Decimal(9, 2)) DEFAULT 7, w Nullable(String)"
+    db, table = module_db, make(module_db, tmp_name, columns)
+    insert = f"INSERT INTO {table} VALUES (1, DEFAULT, 'a'), (2, 3, 'b')"
+    for statement in (insert, f"WITH new AS ({insert}) SELECT"):
+        error = db.error(statement)
+        assert error.sqlstate == "0A000" and 'DEFAULT for column "v"' in str(error)
+    db.run(f"INSERT INTO {table} VALUES (1, NULL, DEFAULT), (2, NULL::int, 'b')")
+    db.run(f"INSERT INTO {table} VALUES (3, DEFAULT, 'c')")
+    db.run(f"ALTER FOREIGN TABLE {table} ALTER v SET DEFAULT 8")
+    db.run(f"INSERT INTO {table} VALUES (4, DEFAULT, 'd'), (5, 3, 'e')")
+    assert db.column(f"SELECT v FROM {table} ORDER BY id") == [None, None, 7, 8, 3]
+
+
 def test_rows_move_between_the_sources_in_arrow(module_db, tmp_name):
     db = module_db
     rows = "SELECT i AS id, (i / 8.0)::numeric(9,3) AS n FROM generate_series(1, 50) i"

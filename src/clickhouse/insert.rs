@@ -18,7 +18,7 @@ use super::Table;
 use super::connection::Connection;
 use super::failure::Failure;
 use super::row_binary::{self, Layout};
-use super::sql::identifier;
+use super::sql::{identifier, string};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::Type;
 use crate::source::Address;
@@ -176,6 +176,22 @@ impl Insert {
                     .hint("Look for the rows before you insert them again.")
             }
         })
+    }
+}
+
+impl Table {
+    /// Whether a field has a default of its own, as opposed to its type's.
+    pub async fn declares_default(&self, field: usize) -> Result<bool> {
+        let Address { server, schema_name, table_name, .. } = &self.address;
+        let [database, table, name] =
+            [schema_name, table_name, &self.fields[field].name].map(|name| string(name));
+        let sql = format!(
+            "SELECT groupArray(default_kind) FROM system.columns \
+             WHERE database = {database} AND table = {table} AND name = {name}"
+        );
+        let rows =
+            Connection::to(server)?.rows(&sql).await.map_err(|failure| failure.report(&server.name))?;
+        Ok(rows.concat() != [""])
     }
 }
 

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use pgrx::pg_sys::{self, EState, List, ModifyTableState, Oid, ResultRelInfo, TupleTableSlot};
 use pgrx::{PgMemoryContexts, pg_guard};
 
+use super::defaults;
 use super::modify::{Arrival, Modification};
 use super::plan::{self, Planned};
 use super::rules::{self, Command};
@@ -60,6 +61,9 @@ pub unsafe extern "C-unwind" fn begin(
         let (plan, relation) = (&*(*node).ps.plan.cast::<pg_sys::ModifyTable>(), &*(*target).ri_RelationDesc);
         let modification =
             start(node, &mut *target, Command::of(plan.operation), Planned::from_list(planned));
+        if plan.operation == pg_sys::CmdType::CMD_INSERT {
+            defaults::check(relation.rd_id, &*(*(*node).ps.state).es_plannedstmt).or_raise();
+        }
         let junk = |name: &std::ffi::CStr| {
             pg_sys::ExecFindJunkAttributeInTlist((*plan.plan.lefttree).targetlist, name.as_ptr())
         };

@@ -7,6 +7,7 @@
 
 mod callbacks;
 mod commit;
+mod defaults;
 mod direct;
 mod modify;
 mod plan;
