@@ -20,6 +20,20 @@ ON_EVERY_SERVICE = {
     "test_commits_that_race_lose_and_double_nothing",
 }
 
+NOT_ON_SERVICES = {
+    "test_one_transaction_writes_a_table_under_one_mapping": (SERVICES, "it needs the rig's keys"),
+    "test_random_writes_and_maintenance_from_several_connections_match_a_heap": (
+        ["s3tables"],
+        "it removes orphans",
+    ),
+}
+
+
+def pytest_runtest_setup(item):
+    services, reason = NOT_ON_SERVICES.get(item.originalname, ([], ""))
+    if os.environ.get("WEIR_SERVICE") in services:
+        pytest.skip(f"not for this stand-in: {reason}")
+
 
 def pytest_generate_tests(metafunc):
     if "lake_name" in metafunc.fixturenames:

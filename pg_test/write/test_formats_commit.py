@@ -2,6 +2,7 @@
 
 import email.utils
 import itertools
+import json
 import time
 from dataclasses import replace
 
@@ -148,6 +149,22 @@ def test_a_commit_that_is_acknowledged_and_dropped(lake, table, theirs, sqlstate
     answer = lake.db.answer(f"DELETE FROM iceberg.{table} WHERE id = 2 RETURNING id")
     assert answer.sqlstate == sqlstate
     assert lake.db.column(f"SELECT id FROM iceberg.{table} ORDER BY id") == left
+
+
+def test_a_commit_that_is_overwritten_just_after_it_is_acknowledged(lake, table):
+    def overwritten_soon(request):
+        shown, commit = acknowledged_and_dropped(request).json(), json.loads(request.body)
+        shown["metadata"]["snapshots"].append(commit["updates"][0]["snapshot"])
+        time.sleep(0.1)
+        until = time.monotonic() + 0.05
+        lake.front.answer = lambda later: (
+            front.Response.of(shown) if time.monotonic() < until else front.catalog(later)
+        )
+        return front.Response.of(shown)
+
+    script(lake, overwritten_soon)
+    lake.both(f"INSERT INTO @{table} VALUES (4)")
+    assert lake.agree(table) == 4
 
 
 def test_a_dropped_change_of_the_schema_or_the_history(lake, table):

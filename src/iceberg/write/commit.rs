@@ -28,6 +28,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const FIRST_PAUSE_IF_THROTTLED: Duration = Duration::from_millis(100);
 /// How many times a catalog may acknowledge a commit without showing it.
 const MOST_DROPS: usize = 5;
+/// The longest wait between an acknowledgement and its check.
+const LONGEST_SETTLING: Duration = Duration::from_millis(100);
 const USUAL_PREVIOUS_VERSIONS: usize = 100;
 
 /// A commit as the catalog is asked for it.
@@ -249,15 +251,17 @@ impl Committing {
     /// A refusal of this one says nothing of the one before it, so only success ends the doubt.
     async fn send(&mut self) -> Result<Step> {
         let Some((request, _)) = &self.in_doubt else { return Ok(Step::Again) };
-        let snapshot = request.snapshot;
+        let (snapshot, sent) = (request.snapshot, Instant::now());
         Self::post(&self.draft, request)
             .await?
             .map_err(|failure| rest::explain(self.failure.insert(failure)))?;
-        self.confirm(snapshot).await
+        self.confirm(snapshot, sent).await
     }
 
     /// Checks an acknowledgement against the table. If that cannot be read, the catalog is believed.
-    async fn confirm(&mut self, snapshot: Option<(i64, i64)>) -> Result<Step> {
+    async fn confirm(&mut self, snapshot: Option<(i64, i64)>, sent: Instant) -> Result<Step> {
+        // A rival that could overwrite this commit is under way already, and takes about as long.
+        tokio::time::sleep(sent.elapsed().min(LONGEST_SETTLING)).await;
         let shown = current_metadata(&self.draft.base.address, None).await;
         if !shown.and_then(|(metadata, ..)| self.is_missing_from(&metadata, snapshot)).unwrap_or(false) {
             return Ok(Step::Done(snapshot.map(|(id, _)| id)));
@@ -292,9 +296,10 @@ impl Committing {
     }
 
     async fn first_send(&mut self, request: Request) -> Result<Step> {
+        let sent = Instant::now();
         let outcome = match Self::post(&self.draft, &request).await {
             Ok(Ok(())) => {
-                let outcome = self.confirm(request.snapshot).await;
+                let outcome = self.confirm(request.snapshot, sent).await;
                 return outcome.inspect_err(|_| self.doubt(request));
             }
             Ok(Err(failure)) if !is_refusal(&failure) => {
