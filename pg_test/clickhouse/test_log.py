@@ -3,6 +3,7 @@
 import pytest
 
 from governed import classify
+from rig import cluster
 
 EMAIL, USER = "u17@x.io", 7000017
 PEOPLE = """
@@ -144,3 +145,30 @@ def test_a_key_of_each_type_finds_its_row(db, tmp_name, stored, values):
     join = f"SELECT count(*) FROM clickhouse.{tmp_name} JOIN iceberg.{tmp_name}_keys USING (k)"
     for condition in ("at = 1", "at = 2", "at > 0"):
         assert ("_values_1" in sent(db, f"{join} WHERE {condition}")) == (stored != "Float64")
+
+
+def test_no_node_of_a_cluster_logs_them(db):
+    with cluster.two_nodes() as nodes, db.trial():
+        nodes.on_each("CREATE TABLE part (id Int32, email String) ENGINE MergeTree ORDER BY email")
+        nodes.on_each(
+            "INSERT INTO part SELECT number, concat('u', number, '@x.io') FROM numbers(99)"
+        )
+        nodes.on(0, f"CREATE TABLE whole AS part ENGINE Distributed({cluster.NAME}, default, part)")
+        db.run(
+            f"CREATE SERVER pair FOREIGN DATA WRAPPER weir_clickhouse"
+            f" OPTIONS (url '{nodes.urls[0]}');"
+            " CREATE USER MAPPING FOR PUBLIC SERVER pair"
+            " OPTIONS (user 'reader', password 'reader-secret');"
+            ' IMPORT FOREIGN SCHEMA "default" LIMIT TO (whole) FROM SERVER pair INTO public'
+        )
+        classify(db, "whole", {"email": "email"})
+        db.run("SELECT weir.reveal('tests')")
+        for rest in (
+            "JOIN heap.wanted w USING (email) WHERE w.id = 17",
+            f"WHERE email = '{EMAIL}'",
+            "WHERE email LIKE 'u17@%'",
+        ):
+            assert db.column(f"SELECT whole.id FROM whole {rest}") == [17, 17]
+        nodes.on_each("SYSTEM FLUSH LOGS")
+        for log in nodes.on_each("SELECT * FROM system.query_log"):
+            assert "_values_1" in log and "u17" not in log

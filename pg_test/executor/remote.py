@@ -38,8 +38,10 @@ def executor(db: Database, bucket: str = "warehouse") -> Iterator[Executor]:
 
     def relay(request: Request) -> Response:
         address = f"{clickhouse.url().rstrip('/')}{request.target}&{urlencode(made.profile)}"
+        headers = {"Content-Type": request.headers.get("Content-Type", "text/plain")}
+        relayed = urllib.request.Request(address, request.body, headers)
         try:
-            with urllib.request.urlopen(address, request.body) as reply:
+            with urllib.request.urlopen(relayed) as reply:
                 return Response(body=reply.read())
         except urllib.error.HTTPError as error:
             return Response(error.code, error.read())

@@ -55,6 +55,20 @@ def test_only_work_on_many_rows_is_sent(db, remote):
     assert_local(db, remote, "fewer rows than executor_min_rows")
 
 
+def test_no_personal_value_is_in_the_text_of_a_statement(db, remote):
+    db.run("SELECT weir.grant_pii(current_user::regrole, 'email', '1 hour', 'a test')")
+    db.run("SELECT weir.grant_all_rows(current_user::regrole, 'tenant'), weir.reveal('a test')")
+    db.run("CREATE TABLE wanted AS SELECT email FROM heap.people WHERE id = 5; ANALYZE wanted")
+    for query in (
+        "SELECT id FROM iceberg.people JOIN wanted USING (email)",
+        f"SELECT sum(id) FROM iceberg.people WHERE email = '{CANARY}5@example.com'",
+    ):
+        assert db.value(query) == 5
+        (form,) = remote.statements()
+        text, _, data = form.partition('filename="_values_1')
+        assert CANARY in data and CANARY not in text
+
+
 def test_policies_hold_and_no_secret_is_sent(db, remote):
     key = db.value("SELECT encode(key, 'hex') FROM weir.hash_key")
     shown = []
@@ -62,7 +76,7 @@ def test_policies_hold_and_no_secret_is_sent(db, remote):
         "SELECT * FROM {}.people ORDER BY id",
         "SELECT count(*), sum(amount), sum(1 / (org - 2)), sum(1 / (org - 3)) FROM {}.people",
         "SELECT user_id, email, count(*) FROM {}.people GROUP BY 1, 2 ORDER BY 1",
-        "SELECT count(*) FROM {}.people WHERE email LIKE 'c%' OR user_id = 40003",
+        "SELECT count(*) FROM {}.people WHERE email IS NULL OR user_id < -40003",
     ):
         with acting(db, db.analyst):
             assert db.rows(query.format("iceberg")) == db.rows(query.format("seen"))

@@ -161,7 +161,8 @@ def store(request: Request) -> Response:
 
 def clickhouse(request: Request) -> Response:
     """The real ClickHouse's answer to the request."""
-    headers = {name: value for name, value in request.headers.items() if name.lower()[:2] == "x-"}
+    kept = ("x-", "content-type")
+    headers = {k: value for k, value in request.headers.items() if k.lower().startswith(kept)}
     with closing(http.client.HTTPConnection(urlsplit(engine.url()).netloc)) as connection:
         connection.request(request.method, request.target, request.body, headers)
         response = connection.getresponse()
