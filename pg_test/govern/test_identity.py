@@ -1,11 +1,14 @@
 """Decisions belong to the source table, whichever foreign tables stand for it: guarantee 10."""
 
+import time
+
 import pyarrow as pa
 import pytest
 from pyiceberg.types import StringType
 
 from governed import CANARY, acting, add_analyst, attempt
 from rig import seaweed
+from rig.clickhouse import IS_SERVER
 from rig.database import SERVERS, approve_unmasked
 from rig.session import options_clause
 
@@ -398,6 +401,59 @@ def test_10_so_does_another_snapshot_or_branch(tables, tmp_name):
             team.steward(f"approve('{tmp_name}')")
             team.owner(f"ALTER FOREIGN TABLE {tmp_name} ALTER id SET DEFAULT 1")
             assert team.sees(tmp_name) == ALL
+
+
+@pytest.fixture(params=["MergeTree", "Memory", "MergeTree without the grant"])
+def engine(request, clickhouse, tmp_name):
+    """The first alone has a list of mutations that the twins' user may read."""
+    db, user = clickhouse.db, f"{clickhouse.db.name}_{tmp_name}"
+    if "without" not in request.param:
+        yield request.param
+        return
+    if not IS_SERVER:
+        pytest.skip("this release of the rig's ClickHouse has no grants")
+    db.clickhouse(f"CREATE USER {user} HOST LOCAL")
+    db.clickhouse(f"GRANT SELECT ON {db.name}.* TO {user}")
+    db.run(f"ALTER USER MAPPING FOR PUBLIC SERVER second_clickhouse OPTIONS (user '{user}')")
+    yield request.param
+    db.clickhouse(f"DROP USER {user}")
+
+
+@pytest.mark.parametrize("column", ["a", "b"])
+def test_3_a_clickhouse_column_that_is_dropped_and_added(clickhouse, tmp_name, engine, column):
+    team, db = clickhouse, clickhouse.db
+    clause = engine if engine == "Memory" else "MergeTree ORDER BY id"
+    db.clickhouse(f"CREATE TABLE {tmp_name} (id Int32, a String, b String) ENGINE {clause}")
+    db.clickhouse(f"INSERT INTO {tmp_name} VALUES (1, '', '')")
+    team.twin("id int, a text, b text", over=tmp_name)
+    team.steward("approve('twin')")
+    for harmless in ("COMMENT COLUMN a 'new'", "ADD COLUMN c Int32 AFTER id"):
+        db.clickhouse(f"ALTER TABLE {tmp_name} {harmless}")
+        assert team.sees("twin", "a || b") == [""]
+    team.steward("approve('twin')")
+    assert team.sees("twin", column) == [""]
+    if engine != "MergeTree" and column == "b":
+        time.sleep(1.1)  # Only the time tells, and it counts seconds.
+    db.clickhouse(f"ALTER TABLE {tmp_name} DROP COLUMN {column}")
+    db.clickhouse(f"ALTER TABLE {tmp_name} ADD COLUMN {column} String")
+    if engine == "MergeTree":
+        assert team.sees("twin", {"a": "b", "b": "a"}[column]) == [""]
+    team.steward("scan('twin')")
+    assert team.sees("twin", column) == REFUSED
+    team.steward("approve('twin')", "scan('twin')")
+    assert team.sees("twin", "a || b") == [""]
+
+
+def test_3_swapped_clickhouse_names_close_and_take_their_denial_along(clickhouse, tmp_name):
+    team = clickhouse
+    team.source_table(tmp_name)
+    team.steward(f"approve('{tmp_name}')", f"deny('{tmp_name}', 'note')")
+    for old, new in (("note", "spare"), ("plan", "note"), ("spare", "plan")):
+        team.db.clickhouse(f"ALTER TABLE {tmp_name} RENAME COLUMN {old} TO {new}")
+    team.steward(f"approve('{tmp_name}')")
+    assert team.sees(tmp_name, "plan") == REFUSED
+    team.steward(f"approve('{tmp_name}', 'note')", f"scan('{tmp_name}')")
+    assert team.sees(tmp_name, "note") == ["pro"]
 
 
 CALLS = (

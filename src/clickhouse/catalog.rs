@@ -11,6 +11,7 @@ use super::connection::Connection;
 use super::failure::{Failure, not_clickhouse};
 use super::profile::{ALWAYS_SET, Profile};
 use super::sql::{identifier, string};
+use super::table::history::Histories;
 use super::types::{Stored, call, unquote};
 use crate::error::Result;
 use crate::source::{Address, Field, Server};
@@ -124,7 +125,7 @@ pub struct Catalog {
 #[derive(Default)]
 struct Gathering {
     names: Mutex<BTreeSet<Name>>,
-    catalog: OnceCell<Result<Arc<Catalog>>>,
+    catalog: OnceCell<Result<(Arc<Catalog>, Arc<Histories>)>>,
 }
 
 static GATHERING: LazyLock<Mutex<HashMap<Server, Arc<Gathering>>>> = LazyLock::new(Mutex::default);
@@ -142,7 +143,7 @@ type Tables = (Server, BTreeSet<Name>);
 static RECENT: LazyLock<Mutex<HashMap<Tables, Recent>>> = LazyLock::new(Mutex::default);
 
 /// A condition on a system table that holds at least for these tables.
-fn among<'a>(names: impl IntoIterator<Item = &'a Name>, table_column: &str) -> String {
+pub fn among<'a>(names: impl IntoIterator<Item = &'a Name>, table_column: &str) -> String {
     let (databases, tables): (BTreeSet<_>, BTreeSet<_>) =
         names.into_iter().map(|(database, table)| (string(database), string(table))).unzip();
     let listed = |column: &str, names: BTreeSet<String>| match names.len() {
@@ -188,7 +189,7 @@ async fn create_statements(server: &Server, names: &BTreeSet<Name>) -> Result<Op
 
 impl Catalog {
     /// Reading the columns and settings takes several times as long as the `CREATE` statements do.
-    /// While those have the same text, UUID included, the tables are the same.
+    /// While those have the same text, UUID included, the definitions are the same.
     async fn confirm_or_read(server: &Server, names: BTreeSet<Name>) -> Result<Arc<Self>> {
         let key = (server.clone(), names.clone());
         let recent = {
@@ -209,7 +210,7 @@ impl Catalog {
     }
 
     /// A table joins only a read that has yet to be sent, so it never sees an earlier state.
-    pub async fn read_together(server: &Server, name: Name) -> Result<Arc<Self>> {
+    pub async fn read_together(server: &Server, name: Name) -> Result<(Arc<Self>, Arc<Histories>)> {
         let gathering = {
             let mut open = GATHERING.lock();
             let gathering = open.entry(server.clone()).or_default();
@@ -220,7 +221,11 @@ impl Catalog {
         let read = || async {
             GATHERING.lock().retain(|_, open| !Arc::ptr_eq(open, &gathering));
             let names = gathering.names.lock().clone();
-            Self::confirm_or_read(server, names).await
+            let (catalog, histories) =
+                tokio::join!(Self::confirm_or_read(server, names.clone()), Histories::read(server, &names));
+            let catalog = catalog?;
+            let histories = histories?.cover(server, &catalog).await?;
+            Ok((catalog, Arc::new(histories)))
         };
         gathering.catalog.get_or_init(read).await.clone()
     }

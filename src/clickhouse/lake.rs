@@ -138,6 +138,7 @@ impl Table {
             identity: table.identity.clone(),
             stored: table.fields.iter().map(|field| field.ty.as_ref().and_then(stored)).collect(),
             fields: table.fields.clone(),
+            history: Default::default(),
             merges: false,
             local: false,
             rows: table.rows(),

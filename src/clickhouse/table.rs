@@ -1,11 +1,13 @@
 //! A table as one statement sees it.
 
 mod behind;
+pub(super) mod history;
 mod identity;
 
 use std::sync::Arc;
 
 use self::behind::holders;
+use self::history::History;
 use self::identity::identity;
 use super::catalog::{Catalog, Definition, gathered, name, non_empty};
 use super::connection::Connection;
@@ -25,6 +27,7 @@ pub struct Table {
     pub address: Address,
     pub identity: String,
     pub fields: Vec<Field>,
+    pub history: History,
     /// The type of each field that can be read.
     pub(super) stored: Vec<Option<Stored>>,
     pub(super) profile: Arc<Profile>,
@@ -41,7 +44,7 @@ pub struct Table {
 impl Table {
     /// Tables of one server that are opened concurrently share one round trip.
     pub async fn open(address: Address) -> Result<Arc<Self>> {
-        let catalog = Catalog::read_together(&address.server, name(&address)).await?;
+        let (catalog, histories) = Catalog::read_together(&address.server, name(&address)).await?;
         let definition = catalog.definition(&address)?;
         let merges = match address.options.get("final").map(|value| is_true(value)) {
             Some(merges) => merges,
@@ -55,6 +58,7 @@ impl Table {
                 .map(|field| field.ty.as_ref().and(Stored::parse(&field.remote_type)))
                 .collect(),
             fields,
+            history: histories.of(definition),
             profile: Arc::new(Profile::parse(&catalog.settings, &address.server.name)?),
             merges,
             local: definition.engine.ends_with("MergeTree"),
@@ -63,6 +67,11 @@ impl Table {
             definition: definition.clone(),
             address,
         }))
+    }
+
+    /// Its history with the time of the last ALTER, which readers who are shown less will need.
+    pub async fn whole_history(&self) -> Result<History> {
+        self.history.clone().completed(&self.address.server, name(&self.address)).await
     }
 
     pub fn rows(&self) -> f64 {

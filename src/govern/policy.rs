@@ -43,6 +43,8 @@ pub struct Policy {
     pub subject: Subject,
     /// The source's table that was approved.
     pub identity: Option<String>,
+    /// What its last scan learned of a ClickHouse table's past.
+    pub history: Option<String>,
     pub columns: Vec<(Declared, Access)>,
     pub scopes: Vec<Scope>,
     pub filter: Option<RowFilter>,

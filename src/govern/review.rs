@@ -29,6 +29,8 @@ pub struct Review {
     pub identity: Option<String>,
     /// The identities of the fields that it had then.
     pub seen: Vec<String>,
+    /// What that scan learned of a ClickHouse table's past.
+    pub history: Option<String>,
     /// Kept apart from the policies, so that losing them closes the table.
     pub has_row_policies: bool,
     pub classification: Vec<Classified>,
@@ -80,6 +82,7 @@ impl Review {
             status: Status::Pending,
             identity: None,
             seen: Vec::new(),
+            history: None,
             has_row_policies: false,
             classification: Vec::new(),
             row_policies: Vec::new(),

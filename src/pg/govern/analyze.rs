@@ -91,6 +91,7 @@ fn public_sample(
     let policy = |columns| Policy {
         subject: decision.subject.clone(),
         identity: decision.review.identity.clone(),
+        history: decision.review.history.clone(),
         columns,
         scopes: Vec::new(),
         filter: None,

@@ -63,6 +63,7 @@ fn open_to_owner(table: Oid, decision: &mut Decision, refusal: Error) -> Result<
     }
     review.classification.retain(|row| row.scopes_rows && columns.iter().all(|own| own.column != row.column));
     review.classification.extend(columns);
+    review.history = None;
     (review.status, review.identity) = (Status::Approved, Some(source.identity().to_owned()));
     Ok(())
 }

@@ -64,7 +64,7 @@ fn policy_of(store: &Store, relation: Oid, decision: Decision, attnums: &[i16]) 
         columns.push((declared, access));
     }
     let Decision { subject, review, .. } = decision;
-    Ok(Policy { subject, identity: review.identity, columns, scopes, filter })
+    Ok(Policy { subject, identity: review.identity, history: review.history, columns, scopes, filter })
 }
 
 /// Called once an execution for all its tables, before the first row: audits them.

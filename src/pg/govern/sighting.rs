@@ -5,12 +5,13 @@ use pgrx::pg_sys::{self, Oid};
 use pgrx::{JsonB, pg_extern};
 use serde_json::{Value, json};
 
+use super::store::Store;
 use super::{reader, relation, scanner};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pg::report::OrRaise;
 use crate::pg::sql::{self, Snapshot};
-use crate::pg::tree;
-use crate::source::Field;
+use crate::pg::{tree, wait};
+use crate::source::{Field, Table};
 
 #[pg_extern]
 fn sight_source(table: Oid) -> JsonB {
@@ -29,11 +30,22 @@ fn sighting(table: Oid) -> Result<Value> {
     let column = |(attnum, field): (i16, Option<usize>)| {
         Some((relation::column_name(table, attnum), described(&fields[field?])))
     };
-    let sighting = json!({
+    let mut sighting = json!({
         "identity": source.identity(),
         "fields": Vec::from_iter(fields.iter().map(described)),
         "columns": serde_json::Map::from_iter(scanner::source_fields(table, &source)?.into_iter().filter_map(column)),
     });
+    if let Table::ClickHouse(opened) = &source {
+        let opened = opened.clone();
+        let history = wait::block_on(async move { opened.whole_history().await })?;
+        let review = Store::open()
+            .review(table)
+            .filter(|review| review.identity.as_deref() == Some(source.identity()));
+        let stored = review.and_then(|review| review.history);
+        sighting["doubted"] = history.doubts(stored.as_deref()).into_keys().collect();
+        sighting["renames"] = json!(Vec::from_iter(history.renames()));
+        sighting["history"] = serde_json::to_string(&history).map_err(Error::internal)?.into();
+    }
     Ok(sighting)
 }
 

@@ -83,17 +83,23 @@ impl Store {
     pub fn review(&self, relation: Oid) -> Option<Review> {
         let key = Some(("relation", relation));
         let mut found = None;
-        let columns = ["status", "identity", "seen", "classified", "has_row_policies"];
-        self.scan(own("tables"), key, columns, |[status, identity, seen, classified, has_row_policies]| {
-            let review = Review {
-                status: Status::named(&status.text()),
-                identity: identity.get(),
-                seen: seen.get().unwrap_or_default(),
-                has_row_policies: has_row_policies.flag(),
-                ..Review::none()
-            };
-            found = Some((review, classified.get::<i32>().unwrap_or_default()));
-        });
+        let columns = ["status", "identity", "seen", "classified", "has_row_policies", "source_history"];
+        self.scan(
+            own("tables"),
+            key,
+            columns,
+            |[status, identity, seen, classified, has_row_policies, history]| {
+                let review = Review {
+                    status: Status::named(&status.text()),
+                    identity: identity.get(),
+                    seen: seen.get().unwrap_or_default(),
+                    history: history.get(),
+                    has_row_policies: has_row_policies.flag(),
+                    ..Review::none()
+                };
+                found = Some((review, classified.get::<i32>().unwrap_or_default()));
+            },
+        );
         let (mut review, classified) = found?;
         #[rustfmt::skip]
         let columns = [
