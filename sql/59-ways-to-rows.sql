@@ -118,7 +118,9 @@ CREATE FUNCTION weir.excess_grants(target oid) RETURNS TABLE (grantor oid, state
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN ATOMIC
   WITH hidden (attnames) AS (
     SELECT ARRAY(SELECT name FROM unnest(weir.attnames(target)) name WHERE (
-      SELECT bool_and(status = 'approved' AND mask = 'none') FROM weir.classification
+      -- Only the masking view can hold back first values and new keys.
+      SELECT bool_and(status = 'approved' AND mask = 'none' AND (explicit OR sampled IS DISTINCT FROM 0 AND keys IS NULL))
+      FROM weir.classification
       WHERE (relation, attname) = (target, name)) IS NOT TRUE)
   ), held AS (
     SELECT c.oid::regclass AS relative, c.relowner, g.grantor, g.grantee, g.privilege, t.masking_view,

@@ -256,6 +256,17 @@ def test_a_column_that_was_added_empty_and_filled_in_place(db, source, tmp_name)
     assert reader.error(f"SELECT max(extra) FROM {table.name}").sqlstate == "42501"
 
 
+def test_a_later_grant_of_a_governed_table_gives_nothing_unseen(db, tmp_name):
+    table = f"heap.{tmp_name}"
+    row = "1 AS n, NULL::text AS ref, jsonb_build_object('a', 1) AS doc"
+    db.run(f"CREATE TABLE {table} AS SELECT {row}")
+    db.run(f"SELECT weir.govern('{table}'), weir.approve('{table}')")
+    db.run(f"GRANT SELECT ON {table} TO {db.reader}")
+    reader = db.session(db.reader)
+    answers = [reader.answer(f"SELECT {column} FROM {table}") for column in ("n", "ref", "doc")]
+    assert [answer.sqlstate for answer in answers] == [None, "42501", "42501"]
+
+
 def test_analyze_keeps_no_unseen_value(db, source, tmp_name):
     table = Table(db, source, tmp_name)
     table.approve()

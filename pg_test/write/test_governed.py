@@ -204,7 +204,10 @@ def test_writes_need_approval_and_privilege_and_are_audited(module_db, analyst):
     )
     db.table("closed", "id int", [(0,)], sources=["iceberg"], approve=False)
     writes = [write.format("iceberg.closed") for write in writes]
-    assert all("awaiting review" in str(db.error(write)) for write in writes)
+    assert all("awaiting review" in str(db.error(write)) for write in writes[1:])
+    # Only its owner may load it.
+    with acting(db, analyst, "GRANT ALL ON iceberg.closed TO PUBLIC"):
+        assert "awaiting review" in attempt(db, writes[0]).message
     classify(db, "iceberg.closed", {})
     with acting(db, analyst):
         assert {attempt(db, write).sqlstate for write in writes} == {"42501"}
