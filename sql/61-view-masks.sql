@@ -15,5 +15,6 @@ CREATE FUNCTION weir.after_filling_view() RETURNS event_trigger
 CREATE EVENT TRIGGER weir_view_masks ON ddl_command_end
   WHEN TAG IN ('CREATE MATERIALIZED VIEW', 'REFRESH MATERIALIZED VIEW')
   EXECUTE FUNCTION weir.after_filling_view();
+ALTER EVENT TRIGGER weir_view_masks ENABLE ALWAYS;
 
 REVOKE ALL ON FUNCTION weir.after_filling_view FROM PUBLIC;

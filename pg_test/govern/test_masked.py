@@ -84,6 +84,8 @@ def test_16_conditions_that_would_pick_other_people(db, table):
         "customer_id = (random() * 9)::int": "not under the same hash",
         "customer_id % 2 = 0": "only compare it",
         "coalesce(customer_id, 0) = 0": "mixed with other values",
+        "customer_id = coalesce(7, customer_id)": "is no hash",
+        "customer_id::varchar(2) = '-1'": "only compare it",
         "code LIKE 'c%'": "only compare it",
         "email ILIKE '%corp%'": "only IS NULL",
         "email = '[redacted]'": "only IS NULL",
@@ -106,6 +108,8 @@ def test_16_a_drill_down_finds_the_row_that_was_shown(db, table):
         f"(customer_id, id) >= ({customer}, 7) AND customer_id <= {customer}",
         f"token = '{token}' AND email IS NOT NULL AND t IS NOT NULL",
         f"code::varchar = lower('{code}')",
+        f"customer_id::numeric(20) = {customer} AND token::varchar(255) = '{token}'",
+        f"customer_id = coalesce({customer}, customer_id)",
     ):
         assert db.column(f"SELECT id FROM {table} t WHERE {condition}") == [7], condition
 
@@ -122,6 +126,10 @@ def test_16_every_place_where_a_condition_stands(db):
         "SELECT * FROM e JOIN ids ON ids.id = customer_id",
         "SELECT * FROM e FULL JOIN (SELECT id AS customer_id FROM ids) i USING (customer_id)",
         "SELECT customer_id FROM e EXCEPT TABLE ids",
+        "SELECT count(*) OVER (ROWS (SELECT count(*) FROM e WHERE body > '') PRECEDING) FROM ids",
+        "SELECT * FROM ids TABLESAMPLE bernoulli ((SELECT count(*) FROM e WHERE body > ''))",
+        "CREATE COLLATION caseless (provider = icu, locale = '@colStrength=secondary',"
+        " deterministic = false); SELECT FROM c JOIN live ON c.code = live.code COLLATE caseless",
         "SELECT * FROM (SELECT body LIKE 'e%' AS is_export FROM e) s WHERE is_export",
         "SELECT * FROM e, LATERAL (SELECT FROM ids WHERE ids.id = e.customer_id) i",
         "SELECT * FROM e, lower(body) b WHERE b = 'x'",
@@ -135,6 +143,10 @@ def test_16_every_place_where_a_condition_stands(db):
         "CREATE VIEW v AS SELECT * FROM e WHERE customer_id = 7; TABLE v",
         "CREATE FUNCTION f(bigint) RETURNS SETOF e STABLE LANGUAGE sql"
         " AS 'SELECT * FROM e WHERE customer_id = $1'; SELECT * FROM f(7)",
+        "CREATE FUNCTION f(n int = 7) RETURNS SETOF e STABLE LANGUAGE sql"
+        " AS 'SELECT * FROM e WHERE customer_id = n'; SELECT * FROM f()",
+        "CREATE FUNCTION seven() RETURNS int RETURN 7; CREATE FUNCTION f(n int) RETURNS SETOF e"
+        " STABLE LANGUAGE sql AS 'SELECT * FROM e WHERE customer_id = n'; SELECT * FROM f(seven())",
         "CREATE FUNCTION f() RETURNS SETOF e STABLE BEGIN ATOMIC TABLE e; END;"
         " SELECT * FROM f() WHERE customer_id = 7",
         "DO $$ DECLARE n int := 7; BEGIN PERFORM FROM e WHERE customer_id = n; END $$",
@@ -154,8 +166,21 @@ def test_16_what_is_only_shown_is_allowed(db):
         "SELECT count(id) FROM (SELECT id, CASE WHEN body > '' THEN 1 END FROM e) s": 30,
         "SELECT count(*) FROM mixed WHERE customer_id IS NOT NULL": 100,
         f"{chain} SELECT count(*) FROM r": 3,
+        "SELECT count(*) FROM e GROUP BY ROLLUP (customer_id) HAVING grouping(customer_id) = 1": 30,
+        "SELECT CASE grouping(body) WHEN 1 THEN 'all' END FROM e GROUP BY CUBE (body)"
+        " ORDER BY 1 LIMIT 1": "all",
     }.items():
         assert db.value(query) == expected, query
+
+
+def test_functions_that_the_planner_inlines_run_as_without_weir(db):
+    db.run("""
+        CREATE FUNCTION factorial_of(n int) RETURNS SETOF int STABLE LANGUAGE sql
+          AS 'SELECT CASE n WHEN 0 THEN 1 ELSE n * (SELECT * FROM factorial_of(n - 1)) END';
+        CREATE FUNCTION share(n int) RETURNS SETOF int STABLE LANGUAGE sql
+          AS 'SELECT CASE n WHEN 0 THEN 0 ELSE (SELECT * FROM factorial_of(6 / n)) END'""")
+    assert db.value("SELECT * FROM factorial_of(4)") == 24
+    assert db.rows("SELECT * FROM share(0) a, share(2) b") == [(0, 6)]
 
 
 @pytest.mark.parametrize("mode", ["force_generic_plan", "force_custom_plan"])
@@ -180,6 +205,16 @@ def test_16_each_execution_is_judged_by_its_own_parameters_and_policy(loaded, mo
     assert db.value(refusals) >= 2
 
 
+def test_16_a_cursor_over_a_masking_view_is_judged_for_who_fetches(loaded):
+    with loaded.trial():
+        loaded.run("SELECT weir.grant_pii(current_user::regrole, 'user_id', NULL, 'tests', true)")
+        for name in ("own", "handed"):
+            loaded.run(f"DECLARE {name} CURSOR FOR SELECT id FROM live WHERE customer_id = 7")
+        assert loaded.column("FETCH ALL own") == [7]
+        loaded.run(f"SET LOCAL ROLE {loaded.analyst}")
+        assert_refused(loaded, "FETCH ALL handed", "is no hash")
+
+
 def test_16_a_write_changes_no_rows_by_masked_values(db):
     assert_all_refused(
         db,
@@ -197,6 +232,11 @@ def test_16_a_write_changes_no_rows_by_masked_values(db):
         "UPDATE ids SET id = 0 FROM live WHERE live.id = ids.id AND email IS NULL",
         "DELETE FROM ids WHERE id IN (SELECT customer_id FROM e)",
         "WITH d AS (DELETE FROM c WHERE customer_id = 7) SELECT",
+        "DELETE FROM ids WHERE id NOT IN (SELECT id FROM c, regexp_matches(email, 'corp'))",
+        "DELETE FROM c a WHERE EXISTS (SELECT regexp_matches(a.email, 'corp'))",
+        "DELETE FROM c WHERE EXISTS (SELECT FROM generate_series(1, customer_id))",
+        "CREATE TABLE k (id int PRIMARY KEY); INSERT INTO k VALUES (1) ON CONFLICT (id)"
+        " DO UPDATE SET id = 0 WHERE k.id IN (SELECT id FROM c WHERE email IS NOT NULL)",
         "MERGE INTO ids USING e ON ids.id = e.customer_id WHEN MATCHED THEN DELETE",
         "MERGE INTO ids USING e ON ids.id = e.id WHEN MATCHED AND body IS NULL THEN DELETE",
     )
@@ -213,6 +253,7 @@ STORES = [
     "INSERT INTO archive SELECT * FROM mixed",
     "WITH d AS (DELETE FROM mixed WHERE id < 9 RETURNING *) INSERT INTO archive TABLE d",
     "CREATE TABLE copied AS TABLE c",
+    "CREATE TABLE copied AS SELECT id FROM c, regexp_matches(email, 'corp')",
     "CREATE TEMP TABLE copied AS TABLE live",
     "SELECT email INTO copied FROM c",
     "EXPLAIN ANALYZE CREATE TABLE copied AS TABLE c",
@@ -225,7 +266,7 @@ STORES = [
 
 def test_16_storing_masked_values_must_be_asked_for(db):
     assert_all_refused(db, "SET weir.store_masked = on", *STORES)
-    assert_refused(db, "CREATE TABLE t AS SELECT min(id) FROM c GROUP BY email", "grouped or")
+    assert_refused(db, "CREATE TABLE t AS SELECT min(id) FROM c GROUP BY email", "grouped,")
     for statement in (
         "CREATE MATERIALIZED VIEW m AS TABLE c; REFRESH MATERIALIZED VIEW m",
         "CREATE TABLE shape AS TABLE c LIMIT 0; CREATE TABLE bare AS TABLE c WITH NO DATA",
@@ -237,6 +278,27 @@ def test_16_storing_masked_values_must_be_asked_for(db):
     db.run("SET LOCAL weir.store_masked = on")
     assert [attempt(db, statement).sqlstate for statement in STORES] == [None] * len(STORES)
     assert_refused(db, "DELETE FROM c WHERE customer_id = 7", "rows to change")
+
+
+def test_16_a_trigger_of_a_view_gets_no_masked_row_to_write_back(db):
+    db.run("""
+        INSERT INTO archive VALUES (1, 1, 'p1@corp.com');
+        CREATE VIEW v AS SELECT id, email FROM c; CREATE VIEW open AS SELECT id FROM c;
+        CREATE FUNCTION save() RETURNS trigger LANGUAGE plpgsql
+          AS 'BEGIN UPDATE archive SET email = to_jsonb(old)->>''email''; RETURN old; END';
+        CREATE TRIGGER save INSTEAD OF UPDATE OR DELETE ON v FOR EACH ROW EXECUTE FUNCTION save();
+        CREATE TRIGGER save INSTEAD OF DELETE ON open FOR EACH ROW EXECUTE FUNCTION save()""")
+    assert_all_refused(db, "cannot write", "UPDATE v SET id = 1 WHERE id = 1", "DELETE FROM v")
+    if db.connection.info.server_version >= 170000:
+        merge = "MERGE INTO v USING ids ON ids.id = v.id WHEN MATCHED THEN DELETE"
+        assert_refused(db, merge, "cannot write")
+    assert db.column("DELETE FROM open WHERE id = 1 RETURNING id") == [1]
+
+
+def test_16_a_materialised_view_that_a_replica_session_filled(loaded):
+    with acting(loaded, loaded.analyst, "SET LOCAL session_replication_role = replica"):
+        loaded.run("CREATE MATERIALIZED VIEW m AS TABLE live")
+        assert_refused(loaded, "SELECT FROM m WHERE customer_id = 7", "is no hash")
 
 
 def test_16_what_a_materialised_view_stored_stays_masked(db):
@@ -320,6 +382,48 @@ def test_16_fields_of_a_document(loaded):
     db.notices.clear()
     db.run("CREATE TEMP TABLE plans AS SELECT doc->>'plan' FROM iceberg.d")
     assert db.notices == []
+
+
+def test_16_arrays_joins_and_recursion_in_documents(loaded):
+    db = loaded
+    items = [{"sku": "a", "email": "a@corp.com"}]
+    docs = [{"uid": str(n), "items": items, "2024": {"email": "a@corp.com"}} for n in range(10)]
+    db.table("o", pa.table({"id": range(10), "doc": docs}), sources=["iceberg"], approve=False)
+    emails = dict.fromkeys(("doc.items.email", "doc.2024.email"), "email")
+    classify(db, "iceberg.o", {"doc.uid": "user_id"} | emails)
+    elements = "SELECT FROM jsonb_array_elements(doc->'items') i WHERE i->>'sku' = 'a'"
+    with db.trial({"search_path": "public, iceberg", "statement_timeout": "10s"}):
+        assert_all_refused(
+            db,
+            "cannot test",
+            "SELECT FROM o WHERE doc['items']['0']['email'] = '\"a@corp.com\"'",
+            "SELECT FROM o WHERE doc #>> '{2024,email}' = 'a@corp.com'",
+            "SELECT FROM o JOIN c ON doc->>'uid' = customer_id::text",
+        )
+        assert_all_refused(
+            db,
+            "rows to change",
+            "DELETE FROM c WHERE code NOT IN (SELECT doc->>'uid' FROM o)",
+            "DELETE FROM o WHERE EXISTS (SELECT jsonb_path_query(doc, '$.uid ? (@ == \"7\")'))",
+        )
+        assert db.value("SELECT count(*) FROM o WHERE jsonb_array_length(doc->'items') = 1") == 10
+        descent = (
+            "WITH RECURSIVE r AS (SELECT doc, 0 AS step FROM o UNION ALL"
+            " SELECT doc->0, step + 1 FROM r WHERE step < 1) SELECT count(*) FROM r"
+        )
+        assert db.value(descent) == 20
+        assert db.column(f"DELETE FROM o WHERE id = 1 AND EXISTS ({elements}) RETURNING id") == [1]
+
+
+def test_a_recursion_into_a_document_ends(loaded):
+    docs = [{"child": {"child": {"child": 1}}}]
+    loaded.table("tree", pa.table({"doc": docs}), sources=["iceberg"])
+    with loaded.trial({"statement_timeout": "10s"}):
+        descent = (
+            "WITH RECURSIVE r AS (SELECT doc FROM iceberg.tree UNION ALL"
+            " SELECT doc->'child' FROM r WHERE jsonb_typeof(doc) = 'object') SELECT count(*) FROM r"
+        )
+        assert loaded.value(descent) == 4
 
 
 def test_the_notice_names_only_the_columns_that_are_used(db):

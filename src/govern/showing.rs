@@ -83,11 +83,17 @@ impl Hash {
         !self.is_repeated && Input::of(ty).is_some_and(|input| self.is_same(Self { input, ..self }))
     }
 
+    /// A field counts as text. Unless the two are equal, that holds only of a field that holds no numbers.
     pub fn is_same(self, other: Self) -> bool {
-        use Input::{Field, Integer, Text};
+        use Input::{Field, Text};
         self.is_repeated == other.is_repeated
             && (self.input == other.input
-                || matches!((self.input, other.input), (Field, Integer | Text) | (Integer | Text, Field)))
+                || matches!((self.input, other.input), (Field, Text) | (Text, Field)))
+    }
+
+    /// What it is after a cast to a number, which fails on the hash of a text.
+    pub fn of_number(self) -> Self {
+        Self { input: if self.input == Input::Field { Input::Integer } else { self.input }, ..self }
     }
 
     /// Whether the hash has values that Postgres prints this way. A real id prints otherwise.
@@ -172,9 +178,10 @@ impl Misuse {
                 "choose the rows to change by",
                 "The statement could change other rows than you mean. It can only join two columns under the same hash.",
             ),
-            Self::ShapedStoredRows => {
-                ("store rows that were grouped or ranked by", "The real values would give other rows.")
-            }
+            Self::ShapedStoredRows => (
+                "store rows that were grouped, ranked or picked by",
+                "The real values would give other rows.",
+            ),
             Self::Stored => ("write", "They would be stored in place of the real ones."),
             Self::Dumped => ("dump", "With row_security off, a dump must hold the real values."),
         };

@@ -64,6 +64,23 @@ impl Fields {
         }
     }
 
+    fn rule_at(&self, path: &[String]) -> Option<&Self> {
+        path.iter().try_fold(self, |rule, key| rule.children.get(key))
+    }
+
+    /// Whether what the keys lead to has a rule of its own, or holds a field that has.
+    pub fn lists(&self, path: &[String]) -> bool {
+        self.rule_at(path).is_some()
+    }
+
+    /// Whether an array that the keys lead to keeps its length.
+    pub fn keeps_length(&self, path: &[String]) -> bool {
+        match self.rule_at(path) {
+            Some(rule) => !rule.children.is_empty() || !matches!(rule.mask, Some(Mask::Null | Mask::Redact)),
+            None => self.kind_at(path).is_none(),
+        }
+    }
+
     /// `None` for a text that is not JSON.
     pub(super) fn mask(&self, json: &str) -> Option<String> {
         self.masked(serde_json::from_str(json).ok()?, MOST_LEVELS)

@@ -195,7 +195,11 @@ impl<'a> Judge<'a> {
         let of_use = |Use { purpose, value, block }: &Use| {
             let (seen, block) = (&self.values[*value], std::ptr::from_ref(*block));
             // Hashes group as their values do.
-            let is_exact = *purpose == Purpose::Grouping && self.survey.hash(seen).is_some();
+            let is_exact = match purpose {
+                Purpose::Grouping => self.survey.hash(seen).is_some(),
+                Purpose::Multiplying => self.survey.keeps_length(seen),
+                _ => false,
+            };
             let Marks { differs, untestable, unfit_to_change, bounded } =
                 if is_exact { seen.marks.clone() } else { self.survey.marks(seen) };
             let change =
@@ -205,7 +209,7 @@ impl<'a> Judge<'a> {
                 Purpose::Storing => stored(differs, Misuse::Stored),
                 Purpose::Condition => change.or(untestable).or(bounded),
                 Purpose::Arranging => bounded,
-                Purpose::Grouping | Purpose::Ranking => change
+                Purpose::Grouping | Purpose::Ranking | Purpose::Multiplying => change
                     .or(stored(differs.filter(|_| stores.contains(&block)), Misuse::ShapedStoredRows))
                     .or(bounded),
             }

@@ -5,8 +5,11 @@
 
 use std::ffi::c_int;
 
+use pgrx::pg_catalog::pg_proc::PgProc;
 use pgrx::pg_guard;
-use pgrx::pg_sys::{self, CustomScan, CustomScanState, PlannedStmt, Query, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::{
+    self, CustomScan, CustomScanState, NodeTag, Oid, PlannedStmt, Query, RTEKind, RangeTblEntry,
+};
 
 use super::{family, late, views};
 use crate::pg::query;
@@ -23,27 +26,49 @@ fn is_governed(node: Tree) -> bool {
     }
 }
 
-/// The entry, if it calls a function whose query the planner may put in its place.
-fn inlinable(node: Tree) -> Option<&'static mut RangeTblEntry> {
+/// The entry and its call, if the planner may put the function's query in its place.
+fn inlinable(node: Tree) -> Option<(&'static mut RangeTblEntry, &'static pg_sys::FuncExpr)> {
     let entry = node.get::<RangeTblEntry>().filter(|entry| entry.rtekind == RTEKind::RTE_FUNCTION)?;
     let function = tree::nth(entry.functions, 0)?.get::<pg_sys::RangeTblFunction>()?;
     let call = tree::get::<pg_sys::FuncExpr, _>(function.funcexpr)?;
     // SAFETY: a catalog lookup.
     let is_volatile = || unsafe { pg_sys::func_volatile(call.funcid) } as u8 == pg_sys::PROVOLATILE_VOLATILE;
-    (call.funcretset && !calls::is_built_in(call.funcid) && !is_volatile()).then_some(entry)
+    (call.funcretset && !calls::is_built_in(call.funcid) && !is_volatile()).then_some((entry, &*call))
 }
 
 /// Does what the planner will, since the function's query then has no plan of its own to be judged by.
-fn inline(entry: &mut RangeTblEntry, statement: &Query) {
+fn inline(entry: &mut RangeTblEntry, call: &pg_sys::FuncExpr, statement: &Query) -> Option<&'static Query> {
     let mut shared = pg_sys::PlannerGlobal::default();
     let mut planner =
         pg_sys::PlannerInfo { glob: &raw mut shared, parse: Tree::of(statement).ptr(), ..Default::default() };
-    entry.functions = tree::nullable(Tree::at(entry.functions).map(Tree::folded));
+    // Folding can fail in an arm of a CASE that the planner never reaches, so it is done only if needed.
+    let is_unusual = |node: Tree| matches!(node.tag(), NodeTag::T_NamedArgExpr | NodeTag::T_SubLink);
+    if PgProc::new(call.funcid)?.pronargs() != tree::length(call.args)
+        || query::holds(Tree::of(call), is_unusual)
+        || Tree::of(call).is_volatile()
+    {
+        entry.functions = tree::nullable(Tree::at(entry.functions).map(Tree::folded));
+    }
     // SAFETY: of the planner's state, this only notes what the plan would depend on.
     let inner = unsafe { pg_sys::inline_set_returning_function(&raw mut planner, entry) };
-    if !inner.is_null() {
-        (entry.rtekind, entry.subquery, entry.functions) =
-            (RTEKind::RTE_SUBQUERY, inner, std::ptr::null_mut());
+    let inner = tree::get::<Query, _>(inner)?;
+    (entry.rtekind, entry.subquery, entry.functions) =
+        (RTEKind::RTE_SUBQUERY, &raw mut *inner, std::ptr::null_mut());
+    Some(inner)
+}
+
+/// Inlines each call in `block`, which comes from the functions `around`. One that calls itself stays a
+/// call there, since only the planner's folding would end the recursion.
+fn inline_all(block: &Query, around: &[Oid], statement: &Query) {
+    let mut found = Vec::new();
+    query::holds(Tree::of(block), |node| {
+        found.extend(inlinable(node).filter(|(_, call)| !around.contains(&call.funcid)));
+        false
+    });
+    for (entry, call) in found {
+        if let Some(inner) = inline(entry, call, statement) {
+            inline_all(inner, &[around, &[call.funcid]].concat(), statement);
+        }
     }
 }
 
@@ -55,11 +80,7 @@ pub fn of(statement: &Query) -> Option<&'static Query> {
         return None;
     }
     let copy = tree::copy(statement);
-    // The walk meets an entry before what it holds, and so goes on into each query that it puts there.
-    Tree::of(copy).any(&mut |node, _| {
-        inlinable(node).into_iter().for_each(|entry| inline(entry, statement));
-        false
-    });
+    inline_all(copy, &[], statement);
     query::holds(Tree::of(copy), is_governed).then_some(&*copy)
 }
 

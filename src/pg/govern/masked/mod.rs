@@ -10,6 +10,7 @@ mod given;
 mod judge;
 pub mod kept;
 mod late;
+mod nodes;
 mod seen;
 mod views;
 
@@ -21,9 +22,10 @@ use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard};
 
 use self::judge::{Destination, Judge};
 use crate::error::Result;
-use crate::pg::query::trace::Flow;
+use crate::pg::query;
+use crate::pg::query::trace::{Flow, calls};
 use crate::pg::report::OrRaise;
-use crate::pg::tree;
+use crate::pg::tree::{self, Tree};
 
 static STORE_MASKED: GucSetting<bool> = GucSetting::<bool>::new(false);
 
@@ -101,6 +103,16 @@ fn destination(execution: &QueryDesc) -> Destination {
     }
 }
 
+/// Whether the execution is that of a named cursor that has given no row yet. It raises no error.
+fn is_first_fetch(execution: &QueryDesc) -> bool {
+    // SAFETY: the active portal is null or live, and has a name.
+    unsafe {
+        pg_sys::ActivePortal.as_ref().is_some_and(|portal| {
+            std::ptr::eq(portal.queryDesc, execution) && portal.atStart && *portal.name != 0
+        })
+    }
+}
+
 /// Refuses the statement, or else gives its judge to `passed`.
 fn judge(execution: &QueryDesc, query: &'static Query, passed: impl FnOnce(&Judge<'_>)) {
     if execution.sourceText != OF_MODEL.get() || execution.sourceText.is_null() {
@@ -161,6 +173,13 @@ unsafe extern "C-unwind" fn run(
             Some(Some(query)) if destination(execution) == Destination::Table => {
                 judge(execution, query, |_| ())
             }
+            // A masking view asks who is reading only now, which need not be who opened the cursor.
+            Some(Some(query))
+                if is_first_fetch(execution)
+                    && query::holds(Tree::of(query), |node| calls::admitted_table(node).is_some()) =>
+            {
+                judge(execution, query, |_| ())
+            }
             None if late::is_late() => {
                 for query in late::queries(execution).or_raise() {
                     judge(execution, query, |judge| judge.announce());
@@ -171,7 +190,10 @@ unsafe extern "C-unwind" fn run(
     }
     // SAFETY: passes the hook's own arguments on.
     unsafe {
-        if late::is_late() || (*(*execution).dest).mydest == CommandDest::DestIntoRel {
+        if late::is_late()
+            || (*(*execution).dest).mydest == CommandDest::DestIntoRel
+            || is_first_fetch(&*execution)
+        {
             running(execution);
         }
         let next = NEXT_RUN.get().unwrap_or(standard_ExecutorRun);

@@ -4,17 +4,17 @@
 //! Anything not known to pass a value on counts as computed, which allows the least.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use pgrx::pg_sys::{self, NodeTag};
 
 use super::given::Given;
+use super::nodes::{Comparison, can_evaluate, is_number, only_bounds_size, passes_on};
+use crate::govern::mask::Mask;
 use crate::govern::showing::{self, Hash, Misuse, Showing};
 use crate::pg::govern::sight::SeenColumn;
 use crate::pg::query::trace::{Flow, Form, Value, ValueId, calls, case_results};
 use crate::pg::tree::{self, Tree};
-use crate::pg::{catalog, types};
-use crate::plan::Type;
 
 /// A column, by its position in [`Survey::columns`], and the keys that lead to a field within it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +65,8 @@ pub struct Seen {
     pub marks: Marks,
     /// It can be evaluated before the statement runs.
     is_closed: bool,
+    /// Its last cast was to a number.
+    is_number: bool,
 }
 
 impl Seen {
@@ -78,6 +80,7 @@ impl Seen {
             any.given.extend(&one.given);
             Self {
                 has_others: any.has_others || one.has_others,
+                is_number: any.is_number || one.is_number,
                 marks: any.marks.and(one.marks.clone()),
                 ..any
             }
@@ -107,18 +110,43 @@ impl<'a> Survey<'a> {
 
     /// `stored` gives each value that is read from a table or a masking view.
     pub fn all(&self, stored: impl Fn(ValueId) -> Option<Seen>) -> Vec<Seen> {
+        let mut reached: HashMap<ValueId, Seen> = HashMap::new();
         self.flow.fold(|id, value, parts: &[&Seen]| match (stored(id), value.form) {
             (Some(seen), _) => seen,
             (_, Form::Output(_) | Form::Listed) => Seen::any_of(parts.iter().copied()),
-            // Each round could go a key further into a document.
-            (_, Form::Recursion) if parts[0].places.iter().all(|place| place.path.len() <= 1) => {
-                Seen::any_of([parts[0]])
+            // It only grows from round to round, so it settles.
+            (_, Form::Recursion) => {
+                let so_far = reached.entry(id).or_default();
+                *so_far = Seen::any_of([&*so_far, &self.shallow(parts[0])]);
+                so_far.clone()
             }
             (_, Form::Row) => Seen { has_others: true, ..Seen::any_of(parts.iter().copied()) },
             (_, Form::Ordinal) => Seen::computed(Marks::default()),
             (_, Form::Match) => Seen::computed(self.compared(parts[0], parts[1], Comparison::Equality)),
             (_, Form::Expression(node)) => self.expression(id, node, value, parts),
-            (_, Form::Recursion | Form::Column(..)) => Seen::computed(self.of_all(parts)),
+            (_, Form::Column(..)) => Seen::computed(self.of_all(parts)),
+        })
+    }
+
+    /// Counts a document's deeper fields as computed, since each round of a recursion could go a key further.
+    fn shallow(&self, seen: &Seen) -> Seen {
+        let (places, deep) = seen.places.iter().cloned().partition(|place| place.path.len() <= 1);
+        let deep = Seen { places: deep, ..Seen::default() };
+        let has_others = seen.has_others || !deep.places.is_empty();
+        Seen { places, has_others, ..seen.clone() }.marked(self.marks(&deep))
+    }
+
+    /// Whether the arrays that it passes on are as long as the real ones.
+    pub fn keeps_length(&self, seen: &Seen) -> bool {
+        seen.places.iter().all(|place| {
+            let column = &self.columns[place.column];
+            match (self.showing(place), column.mask()) {
+                (Showing::Raw | Showing::Hash(_), _) => true,
+                (_, Some(Mask::Fields(fields))) => {
+                    column.stored.is_none() && fields.keeps_length(&place.path)
+                }
+                _ => false,
+            }
         })
     }
 
@@ -134,7 +162,7 @@ impl<'a> Survey<'a> {
     /// The hash that all of the value's own values are under.
     pub fn hash(&self, seen: &Seen) -> Option<Hash> {
         let mut hashes = seen.places.iter().map(|place| match self.showing(place) {
-            Showing::Hash(hash) => Some(hash),
+            Showing::Hash(hash) => Some(if seen.is_number { hash.of_number() } else { hash }),
             _ => None,
         });
         let first = hashes.next()??;
@@ -179,7 +207,15 @@ impl<'a> Survey<'a> {
     fn compared(&self, one: &Seen, other: &Seen, comparison: Comparison) -> Marks {
         let carried = one.marks.clone().and(other.marks.clone());
         let own = |misuse| self.own(one, misuse).and(self.own(other, misuse));
-        let against = |hash: Hash, other: &Seen| match self.texts(other) {
+        // The other may be a constant or the same hash, as in `id = coalesce($1, id)`.
+        let constants = |hash: Hash, other: &Seen| {
+            let columns = self.hash(&Seen { given: BTreeSet::new(), ..other.clone() });
+            match columns.is_some_and(|columns| columns.is_same(hash)) {
+                true => self.texts(&Seen { places: BTreeSet::new(), ..other.clone() }),
+                false => self.texts(other),
+            }
+        };
+        let against = |hash: Hash, other: &Seen| match constants(hash, other) {
             Some(texts) if texts.iter().all(|text| hash.can_give(text)) => {
                 own(Misuse::TestedBlank).testable()
             }
@@ -188,8 +224,8 @@ impl<'a> Survey<'a> {
         };
         carried.and(match (self.hash(one), self.hash(other)) {
             (Some(one), Some(other)) if one.is_same(other) => match comparison {
-                Comparison::Equality => Marks::default(),
-                Comparison::Order => own(Misuse::TestedBlank).testable(),
+                Comparison::Equality if one == other => Marks::default(),
+                _ => own(Misuse::TestedBlank).testable(),
             },
             (Some(hash), _) => against(hash, other),
             (_, Some(hash)) => against(hash, one),
@@ -244,13 +280,31 @@ impl<'a> Survey<'a> {
     }
 
     /// The keys that these arguments name. A position in an array is none, since paths pass through arrays.
-    fn keys(&self, arguments: &[ValueId], parts: &[&Seen]) -> Option<Vec<String>> {
+    /// In a path or a subscript, a text of digits may be either. It is a key where a mask names it.
+    fn keys(
+        &self,
+        document: &Seen,
+        arguments: &[ValueId],
+        parts: &[&Seen],
+        digits: Digits,
+    ) -> Option<Vec<String>> {
+        let is_listed = |keys: &[String]| {
+            document.places.iter().any(|place| match self.columns[place.column].mask() {
+                Some(Mask::Fields(fields)) => fields.lists(&[&place.path, keys].concat()),
+                _ => false,
+            })
+        };
         let mut keys = Vec::new();
         for (argument, part) in arguments.iter().zip(parts) {
             let ty = self.flow.node(*argument)?.sql_type().oid;
             if ty != pg_sys::INT4OID {
-                let texts = self.texts(part).filter(|_| part.given.len() == 1)?.into_iter();
-                keys.extend(texts.filter(|key| types::element(ty).is_none() || key.parse::<i32>().is_err()));
+                for key in self.texts(part).filter(|_| part.given.len() == 1)? {
+                    let may_be_position = digits == Digits::KeyOrPosition && key.parse::<i32>().is_ok();
+                    keys.push(key);
+                    if may_be_position && !is_listed(&keys) {
+                        keys.pop();
+                    }
+                }
             }
         }
         Some(keys)
@@ -268,8 +322,11 @@ impl<'a> Survey<'a> {
             .trim_end_matches("_text")
         {
             "object_field" | "array_element" | "extract_path" | "array_elements" => {
-                Some(self.field(document, &self.keys(&arguments[1..], rest)?).marked(self.of_all(rest)))
+                let digits = if function.contains("path") { Digits::KeyOrPosition } else { Digits::Key };
+                let keys = self.keys(document, &arguments[1..], rest, digits)?;
+                Some(self.field(document, &keys).marked(self.of_all(rest)))
             }
+            "array_length" if self.keeps_length(document) => Some(Seen::computed(document.marks.clone())),
             "exists" | "exists_any" | "exists_all" => {
                 // In an array, they look for an element.
                 let is_array = |place: &Place| !place.path.is_empty() && self.showing(place) != Showing::Raw;
@@ -311,7 +368,14 @@ impl<'a> Survey<'a> {
         };
         let computed = || Seen::computed(self.of_all(parts));
         if passes_on(node, self.flow, value) {
-            return picked(&|_| true);
+            let seen = picked(&|_| true);
+            let is_cast = matches!(node.tag(), NodeTag::T_FuncExpr | NodeTag::T_CoerceViaIO);
+            return if is_cast { Seen { is_number: is_number(node), ..seen } } else { seen };
+        } else if only_bounds_size(node) {
+            return picked(&|at| at == 0);
+        } else if node.tag() == NodeTag::T_GroupingFunc {
+            // It says which keys a row is grouped by, and nothing of their values.
+            return Seen::computed(Marks::default());
         } else if let Some(case) = node.get::<pg_sys::CaseExpr>() {
             // The subject counts only through the tests that name it.
             let tests = parts[usize::from(!case.arg.is_null())..].chunks_exact(2).map(|arm| arm[0]);
@@ -331,8 +395,10 @@ impl<'a> Survey<'a> {
             if element.refcontainertype != pg_sys::JSONBOID {
                 return picked(&|at| at == last);
             }
-            let keys =
-                self.is_document(parts[last]).then(|| self.keys(&value.parts[..last], parts)).flatten();
+            let keys = self
+                .is_document(parts[last])
+                .then(|| self.keys(parts[last], &value.parts[..last], parts, Digits::KeyOrPosition))
+                .flatten();
             return keys.map_or_else(computed, |keys| {
                 self.field(parts[last], &keys).marked(self.of_all(&parts[..last]))
             });
@@ -355,79 +421,9 @@ impl<'a> Survey<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Comparison {
-    Equality,
-    Order,
-}
-
-impl Comparison {
-    fn of(node: Tree) -> Option<Self> {
-        let plain = node.operator().filter(|_| node.tag() != NodeTag::T_NullIfExpr).map(|call| call.opno);
-        let operator = plain.or_else(|| Some(node.get::<pg_sys::ScalarArrayOpExpr>()?.opno))?;
-        let function = calls::built_in_name(node)?;
-        match catalog::operator_name(operator).as_str() {
-            "=" | "<>" => Some(Self::Equality),
-            "@>" | "<@" | "&&" if function.starts_with("array") => Some(Self::Equality),
-            "<" | "<=" | ">" | ">=" => Some(Self::Order),
-            _ => None,
-        }
-    }
-}
-
-/// Whether the node gives one value for the whole statement, if what is beneath it does.
-fn can_evaluate(node: Tree) -> bool {
-    use NodeTag::*;
-    // SAFETY: catalog lookups.
-    let is_settled = |function| unsafe {
-        pg_sys::func_volatile(function) as u8 != pg_sys::PROVOLATILE_VOLATILE
-            && !pg_sys::get_func_retset(function)
-    };
-    match node.tag() {
-        T_Const | T_SQLValueFunction | T_RelabelType | T_ArrayExpr | T_CoalesceExpr | T_CollateExpr
-        | T_CoerceToDomain => true,
-        T_BoolExpr | T_NullTest | T_CaseExpr | T_SubscriptingRef | T_FieldSelect => true,
-        T_Param => node
-            .get::<pg_sys::Param>()
-            .is_some_and(|param| param.paramkind == pg_sys::ParamKind::PARAM_EXTERN),
-        T_FuncExpr | T_OpExpr | T_NullIfExpr | T_CoerceViaIO => {
-            calls::functions(node).into_iter().all(is_settled)
-        }
-        _ => false,
-    }
-}
-
-/// Whether the node's value is one of its parts' values, or an array of them, in whatever type.
-fn passes_on(node: Tree, flow: &Flow, value: &Value) -> bool {
-    use NodeTag::*;
-    use pg_sys::SubLinkType::{ARRAY_SUBLINK, EXPR_SUBLINK};
-    let is_exact = |node: Tree| {
-        let ty = types::base(node.sql_type().oid);
-        ty == pg_sys::JSONBOID
-            || matches!(
-                types::of_value(ty),
-                Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric | Type::Text
-            )
-    };
-    match node.tag() {
-        T_Var | T_RelabelType | T_CollateExpr | T_CoerceToDomain | T_CoerceViaIO | T_ArrayCoerceExpr => true,
-        T_CoalesceExpr | T_MinMaxExpr | T_ArrayExpr => true,
-        T_Param | T_CaseTestExpr => !value.parts.is_empty(),
-        T_RangeTblFunction => {
-            node.get::<pg_sys::RangeTblFunction>().is_some_and(|call| call.funccolcount == 1)
-        }
-        T_SubLink => node
-            .get::<pg_sys::SubLink>()
-            .is_some_and(|link| matches!(link.subLinkType, EXPR_SUBLINK | ARRAY_SUBLINK)),
-        _ => match (node.get::<pg_sys::FuncExpr>(), &value.parts[..]) {
-            (Some(call), [argument]) if calls::is_built_in(call.funcid) => {
-                matches!(
-                    call.funcformat,
-                    pg_sys::CoercionForm::COERCE_EXPLICIT_CAST | pg_sys::CoercionForm::COERCE_IMPLICIT_CAST
-                ) && is_exact(node)
-                    && flow.node(*argument).is_some_and(is_exact)
-            }
-            _ => false,
-        },
-    }
+/// What a text such as '0' names within a document.
+#[derive(Clone, Copy, PartialEq)]
+enum Digits {
+    Key,
+    KeyOrPosition,
 }

@@ -53,7 +53,9 @@ pub enum Purpose {
     Grouping,
     /// Its order decides a result, as under a LIMIT, in a window or in `min`.
     Ranking,
-    /// It only orders rows, or gives rise to them.
+    /// It gives rise to any number of rows, as a set-returning function does.
+    Multiplying,
+    /// It only orders rows, or gives rise to one.
     Arranging,
     /// A write puts it in a table.
     Storing,

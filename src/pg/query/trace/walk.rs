@@ -137,11 +137,13 @@ impl Walker {
         for window in tree::items::<pg_sys::WindowClause>(block.windowClause) {
             self.keys(levels, Purpose::Grouping, window.partitionClause, targets);
             self.keys(levels, Purpose::Ranking, window.orderClause, targets);
+            self.condition(levels, window.startOffset);
+            self.condition(levels, window.endOffset);
         }
         for target in query::targets(block) {
             if block.hasTargetSRFs && query::returns_set(query::value(target)) {
                 let value = self.target(levels, target);
-                self.note(levels, Purpose::Arranging, value);
+                self.note(levels, Purpose::Multiplying, value);
             }
         }
         if block.commandType != CmdType::CMD_SELECT {
@@ -154,8 +156,21 @@ impl Walker {
         if block.commandType != CmdType::CMD_MERGE {
             self.stores(levels, block.targetList);
         }
+        // A view's INSTEAD OF trigger is handed the whole old row, to write by.
+        for target in query::targets(block) {
+            if target.resjunk && tree::text(target.resname) == "wholerow" {
+                let row = self.target(levels, target);
+                self.note(levels, Purpose::Storing, row);
+            }
+        }
         if let Some(conflict) = tree::get::<pg_sys::OnConflictExpr, _>(block.onConflict) {
             self.stores(levels, conflict.onConflictSet);
+            // Its condition picks rows to change, so it stands in an UPDATE of its own over the same tables.
+            let update: &Query = tree::make(|update: &mut Query| {
+                *update = Query { commandType: CmdType::CMD_UPDATE, ..*block }
+            });
+            self.flow.blocks.push(update);
+            let levels = &[&levels[..levels.len() - 1], &[update]].concat();
             self.condition(levels, conflict.onConflictWhere);
         }
         #[cfg(any(feature = "pg17", feature = "pg18"))]
@@ -203,6 +218,7 @@ impl Walker {
     fn entry(&mut self, levels: Levels<'_>, index: usize) {
         let Some(entry) = levels.last().and_then(|block| query::entry(block, index)) else { return };
         self.condition(levels, entry.securityQuals);
+        self.condition(levels, entry.tablesample);
         match entry.rtekind {
             RTEKind::RTE_SUBQUERY if let Some(inner) = tree::get(entry.subquery) => {
                 self.read(levels, levels, inner)
@@ -212,7 +228,9 @@ impl Walker {
             }
             RTEKind::RTE_FUNCTION | RTEKind::RTE_TABLEFUNC => {
                 for value in self.functions(levels, entry) {
-                    self.note(levels, Purpose::Arranging, value);
+                    let is_set =
+                        !entry.tablefunc.is_null() || self.flow.node(value).is_some_and(query::returns_set);
+                    self.note(levels, if is_set { Purpose::Multiplying } else { Purpose::Arranging }, value);
                 }
             }
             _ => {}
