@@ -69,8 +69,12 @@ pub fn given(table: Oid, column: &Attribute) -> Result<ArrayRef> {
 
 /// A large table's version changes each time that it grows by an eighth or so.
 pub fn version(table: Oid) -> Result<Version> {
+    // A foreign partition's rows have no xmin, and its own review covers them.
+    const FOREIGN: &str =
+        "SELECT FROM weir.family($1::oid) AS member JOIN pg_foreign_table ON ftrelid = member";
     let pages = pages(table)?;
-    if pages <= SMALL_PAGES {
+    if pages <= SMALL_PAGES && sql::read(Snapshot::Fresh, FOREIGN, &[&table.to_u32().to_string()])?.is_empty()
+    {
         let checksum = format!(
             "CASE WHEN count(*) < {SMALL_ROWS} THEN concat('rows ', sum(hashtidextended(ctid, xmin::text::bigint))) END"
         );
