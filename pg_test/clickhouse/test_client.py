@@ -137,7 +137,8 @@ def test_a_silent_server_fails_and_a_slow_query_or_a_waking_service_does_not(db,
         slow = pool.submit(db.session().value, "TABLE clickhouse.slow")
         woken = pool.submit(
             db.session().run,
-            f"CREATE SERVER asleep FOREIGN DATA WRAPPER weir_clickhouse OPTIONS (url '{asleep.url}');"
+            "CREATE SERVER asleep FOREIGN DATA WRAPPER weir_clickhouse"
+            f" OPTIONS (url '{asleep.url}');"
             f" IMPORT FOREIGN SCHEMA {db.name} LIMIT TO (t) FROM SERVER asleep INTO iceberg",
         )
         fails(db, "TABLE clickhouse.t", "08006", "does not answer")

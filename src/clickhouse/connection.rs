@@ -99,9 +99,15 @@ impl Connection {
     }
 
     /// Sends a statement with the sets that it names, as a form whose files are external data.
-    pub fn send_with(self: &Arc<Self>, sql: &str, format: &str, sets: &[ValueSet]) -> Result<Reply, Failure> {
+    pub fn send_with(
+        self: &Arc<Self>,
+        sql: &str,
+        format: &str,
+        settings: &[(&str, &str)],
+        sets: &[ValueSet],
+    ) -> Result<Reply, Failure> {
         if sets.is_empty() {
-            return self.send(sql, format, &[]);
+            return self.send(sql, format, settings);
         }
         let boundary = uuid::Uuid::new_v4().simple().to_string();
         let part = |names: &str, content: &str| {
@@ -111,6 +117,9 @@ impl Connection {
             .client
             .clone()
             .with_header("Content-Type", format!("multipart/form-data; boundary={boundary}"));
+        for &(name, value) in settings {
+            client.set_setting(name, value);
+        }
         let mut body = part("name=\"query\"", sql);
         for ValueSet { name, ty, rows } in sets {
             body += &part(&format!("name=\"{name}\"; filename=\"{name}\""), rows);

@@ -35,7 +35,7 @@ const SETTINGS: [(&str, &str); 5] = [
     ("input_format_skip_unknown_fields", "0"),
 ];
 
-/// The encoded rows of one transaction.
+/// Bytes that wait in a temporary file, such as the encoded rows of one transaction.
 pub struct Spool {
     file: RefCountedTempFile,
     length: AtomicU64,
@@ -43,18 +43,18 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(task: &TaskContext) -> Result<Self> {
-        let file = task.runtime_env().disk_manager.create_tmp_file("keeping rows for ClickHouse")?;
+        let file = task.runtime_env().disk_manager.create_tmp_file("keeping rows to or from ClickHouse")?;
         Ok(Self { file, length: AtomicU64::new(0) })
     }
 
-    fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
+    pub(super) fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
         let start = self.length.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         self.file.inner().as_file().write_all_at(bytes, start).map_err(DataFusionError::IoError)?;
         self.file.clone().update_disk_usage()?;
         Ok(start..start + bytes.len() as u64)
     }
 
-    fn read(&self, range: Range<u64>) -> Result<Bytes> {
+    pub(super) fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         self.file
             .inner()

@@ -15,7 +15,7 @@ use arrow::ipc::convert::fb_to_schema;
 use arrow::ipc::reader::read_record_batch;
 use bytes::{Buf, Bytes};
 
-use super::connection::Reply;
+use super::ahead::Ahead;
 use super::failure::{Exception, Failure};
 use crate::engine::totals::Total;
 use crate::error::{Error, SqlState};
@@ -29,13 +29,13 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 const MAX_BATCH_BYTES: u64 = 4 << 30;
 
 pub struct Reader {
-    reply: Reply,
+    reply: Ahead,
     chunk: Bytes,
     schema: Option<SchemaRef>,
 }
 
 impl Reader {
-    pub async fn open(reply: Reply) -> Result<Self, Failure> {
+    pub async fn open(reply: Ahead) -> Result<Self, Failure> {
         let mut reader = Self { reply, chunk: Bytes::new(), schema: None };
         reader.marker().await?;
         Ok(reader)

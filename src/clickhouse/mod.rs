@@ -1,11 +1,13 @@
 //! ClickHouse as a source: its tables, and the largest part of a plan that it can answer.
 //!
 //! [`Table`] reads a table's definition. [`Query`] writes a subtree of a plan as one statement
-//! (`sql`), sends it (`connection`), and turns the reply into the engine's batches (`ipc`, `decode`).
+//! (`sql`), sends it (`connection`), and turns the reply into the engine's batches (`ahead`, `ipc`,
+//! `decode`).
 //! A table may also be an Iceberg table that the server reads from the store (`lake`).
 //! [`Insert`] encodes new rows (`row_binary`) and keeps them until they are sent. `merging` says
 //! which stored rows they could change.
 
+mod ahead;
 mod catalog;
 mod checksum;
 mod connection;

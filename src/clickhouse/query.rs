@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use datafusion_execution::TaskContext;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use super::ahead::Ahead;
 use super::connection::Connection;
 use super::failure::{Exception, Failure};
-use super::sql::{self, Decimals, Statement};
+use super::sql::{self, Decimals, Sampling, Statement};
 use super::{decode, ipc};
 use crate::engine::{self, BATCH_ROWS};
 use crate::error::{Error, Result};
 use crate::plan::{Column, Declined, Expr, Node, Scan};
-use crate::source::Server;
+use crate::source::{self, Server};
 
 #[derive(Debug)]
 pub struct Query {
@@ -21,6 +23,8 @@ pub struct Query {
     columns: Vec<Column>,
     /// As it was written before any key filter was published.
     statement: Statement,
+    /// What to send if ClickHouse refuses that.
+    fallback: Option<Statement>,
 }
 
 impl Query {
@@ -31,20 +35,28 @@ impl Query {
         if statement.may_overflow {
             sql::statement(node, Decimals::Wide)?;
         }
-        Ok(Self { node: node.clone(), columns: node.columns(), statement })
+        Ok(Self { node: node.clone(), columns: node.columns(), statement, fallback: None })
     }
 
-    /// About `rows` rows of a scan without filters, from all over the table where its engine can
-    /// seek, and otherwise from its start.
+    /// About `rows` rows of a scan without filters, from all over the table.
     pub fn sample(scan: &Scan, rows: usize) -> Result<Self> {
-        let statement = sql::sample(scan, rows).map_err(|declined| Error::internal(declined.0))?;
-        Ok(Self { node: Node::Scan(scan.clone()), columns: scan.output.clone(), statement })
+        let source::Table::ClickHouse(table) = &scan.table else {
+            return Err(Error::internal("A sample from ClickHouse names another source."));
+        };
+        let write = |sampling| sql::sample(scan, table, rows, sampling).map_err(|why| Error::internal(why.0));
+        let sampling = Sampling::of(table, rows);
+        Ok(Self {
+            node: Node::Scan(scan.clone()),
+            columns: scan.output.clone(),
+            statement: write(sampling)?,
+            fallback: (sampling == Sampling::Striding).then(|| write(Sampling::Sifting)).transpose()?,
+        })
     }
 
     /// The first `rows` values of the scan's one column that are neither NULL nor blank.
     pub fn given_values(scan: &Scan, rows: usize) -> Result<Self> {
         let statement = sql::given_values(scan, rows).map_err(|declined| Error::internal(declined.0))?;
-        Ok(Self { node: Node::Scan(scan.clone()), columns: scan.output.clone(), statement })
+        Ok(Self { node: Node::Scan(scan.clone()), columns: scan.output.clone(), statement, fallback: None })
     }
 
     /// Whether a scan can apply this predicate, given that it cannot fail.
@@ -73,8 +85,12 @@ impl Query {
 
     /// Sends the statement at the first poll. Batches hold `columns()` in their `Type::arrow` form,
     /// under `engine::schema`. Dropping the stream early kills the remote query.
-    pub fn stream(self: Arc<Self>) -> BoxStream<'static, Result<RecordBatch>> {
-        let batches = stream::once(Results::start(self))
+    /// A reader that may pause gives its `task`, in whose temporary files the reply can wait.
+    pub fn stream(
+        self: Arc<Self>,
+        task: Option<Arc<TaskContext>>,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let batches = stream::once(Results::start(self, task))
             .map_ok(|results| stream::try_unfold(results, Results::next))
             .try_flatten();
         let slices = |batch: RecordBatch| {
@@ -86,10 +102,16 @@ impl Query {
     }
 
     /// Sends a statement, and reads as far as its first batch.
-    async fn send(&self, statement: &Statement) -> Result<(ipc::Reader, Option<RecordBatch>), Failure> {
-        let sql = format!("{} SETTINGS {}", statement.sql, statement.table.profile.settings.join(", "));
-        let reply = Connection::to(self.server())?.send_with(&sql, "ArrowStream", &statement.sets)?;
-        let mut reader = ipc::Reader::open(reply).await?;
+    async fn send(
+        &self,
+        statement: &Statement,
+        task: Option<Arc<TaskContext>>,
+    ) -> Result<(ipc::Reader, Option<RecordBatch>), Failure> {
+        let profile = &statement.table.profile;
+        let sql = format!("{} SETTINGS {}", statement.sql, profile.settings.join(", "));
+        let connection = Connection::to(self.server())?;
+        let reply = connection.send_with(&sql, "ArrowStream", &profile.request_settings, &statement.sets)?;
+        let mut reader = ipc::Reader::open(Ahead::new(reply, profile.longest_pause, task)).await?;
         let first = reader.next().await?;
         Ok((reader, first))
     }
@@ -105,14 +127,17 @@ struct Results {
 }
 
 impl Results {
-    async fn start(query: Arc<Query>) -> Result<Self> {
+    async fn start(query: Arc<Query>, task: Option<Arc<TaskContext>>) -> Result<Self> {
         let mut statement = query.current();
-        let mut sent = query.send(&statement).await;
+        let mut sent = query.send(&statement, task.clone()).await;
         if statement.may_overflow
             && matches!(&sent, Err(Failure::Exception(Exception { code: Exception::DECIMAL_OVERFLOW, .. })))
         {
             statement = sql::statement(&query.node, Decimals::Wide).map_err(|why| Error::internal(why.0))?;
-            sent = query.send(&statement).await;
+            sent = query.send(&statement, task).await;
+        } else if let (Err(Failure::Exception(_)), Some(fallback)) = (&sent, &query.fallback) {
+            statement = fallback.clone();
+            sent = query.send(&statement, task).await;
         }
         let (reader, first) = sent.map_err(|failure| report(failure, &statement))?;
         Ok(Self { query, statement, reader: first.is_some().then_some(reader), first })

@@ -34,7 +34,9 @@ impl Lowering<'_> {
             Node::Scan(table) => scan::scan(table, context),
             Node::Remote(query) => {
                 let query = query.clone();
-                Ok(Operator::rows("ClickHouse", query.columns(), 1, move |_, _| query.clone().stream()))
+                Ok(Operator::rows("ClickHouse", query.columns(), 1, move |_, task| {
+                    query.clone().stream(Some(task))
+                }))
             }
             Node::Input(input) => Ok(read_input(input, node.columns(), context)),
             Node::Values { columns, rows } => values(columns, rows),

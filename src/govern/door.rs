@@ -41,7 +41,7 @@ pub(super) struct Door<'a> {
 
 impl<'a> Door<'a> {
     pub fn new(policy: &'a Policy, table: &'a Table, ids: &'a mut ColumnIds) -> Result<Self> {
-        if policy.identity.as_deref() != Some(table.identity()) {
+        if !table.has_identity(policy.identity.as_deref()) {
             return Err(policy.subject.replaced_table());
         }
         Ok(Self { policy, table, ids, read: Vec::new() })

@@ -159,5 +159,5 @@ async fn from_group(
 }
 
 async fn from_server(query: clickhouse::Query) -> Result<Vec<Vec<ArrayRef>>> {
-    Arc::new(query).stream().map_ok(|batch| batch.columns().to_vec()).try_collect().await
+    Arc::new(query).stream(None).map_ok(|batch| batch.columns().to_vec()).try_collect().await
 }

@@ -153,6 +153,14 @@ impl Table {
         }
     }
 
+    /// Whether a review of the table with this identity holds for this one.
+    pub fn has_identity(&self, identity: Option<&str>) -> bool {
+        match self {
+            Self::Iceberg(table) => identity == Some(&table.identity),
+            Self::ClickHouse(table) => identity.is_some_and(|identity| table.has_identity(identity)),
+        }
+    }
+
     pub fn fields(&self) -> &[Field] {
         match self {
             Self::Iceberg(table) => &table.fields,

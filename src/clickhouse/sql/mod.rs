@@ -25,6 +25,7 @@ mod literal;
 mod number;
 mod personal;
 mod read;
+mod sample;
 mod select;
 mod term;
 mod text;
@@ -36,6 +37,7 @@ use std::sync::Arc;
 pub use literal::{identifier, string};
 pub use personal::ValueSet;
 pub use read::least_capable;
+pub use sample::{Sampling, sample};
 use select::Select;
 use term::{Cell, Cells, Term};
 
@@ -135,29 +137,6 @@ fn statement_over(node: &Node, decimals: Decimals, files: Files, set_suffix: &st
 
 fn is_quotient(expr: &Expr) -> bool {
     expr.op == Op::Call(Function::Divide) && expr.ty == Type::Numeric
-}
-
-/// About `rows` rows of a scan, from all over the table where its engine can seek.
-pub fn sample(scan: &Scan, rows: usize) -> Written<Statement> {
-    const PLACES: usize = 32;
-    let mut writer = Writer::default();
-    let mut select = writer.scan(scan, select::Merging::Never)?;
-    if let Some(table) = &writer.table
-        && table.local
-        && table.profile.only_scans.is_none()
-        && table.rows() > rows as f64
-    {
-        let run = (rows / PLACES).max(1);
-        let place = |at: usize| {
-            // The last run ends with the table, where its newest rows tend to be.
-            let first = at * (table.rows() as usize - run) / (PLACES - 1);
-            let last = first + run - 1;
-            format!("_part_starting_offset + _part_offset BETWEEN {first} AND {last}")
-        };
-        select.filters.push(format!("({})", (0..PLACES).map(place).collect::<Vec<_>>().join(" OR ")));
-    }
-    select.limit = Some(rows as u64);
-    writer.finish(select, &Node::Scan(scan.clone()))
 }
 
 /// The first `rows` values of the scan's one column that are neither NULL nor blank.

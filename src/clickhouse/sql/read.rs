@@ -99,7 +99,8 @@ impl Term {
             }
             (Form::Stored(Stored::Integer { .. }), _) => Ok(format!("toString({sql})")),
             (Form::Stored(Stored::Time), _) => {
-                Ok(format!("(0, 0, reinterpretAsInt64(toDecimal64(CAST({sql}, 'Nullable(Time64(6))'), 6)))"))
+                // A float holds any time exactly enough, and 25.8 casts a negative one to `Time64` wrongly.
+                Ok(format!("(0, 0, toInt64(round(toFloat64({sql}) * 1e6)))"))
             }
             (Form::Stored(Stored::Interval([months, days, micros])), _) => {
                 let count = format!("toInt64({sql})");

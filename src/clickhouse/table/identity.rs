@@ -2,10 +2,18 @@
 //!
 //! That is its UUID, unless one table has several: a different one on each node, or after each refresh.
 
+use super::Table;
 use crate::clickhouse::catalog::{Catalog, Definition};
 use crate::clickhouse::sql::string;
 use crate::clickhouse::types::call;
 use crate::source::Server;
+
+impl Table {
+    /// Whether a review of the table with this identity holds for this one.
+    pub fn has_identity(&self, identity: &str) -> bool {
+        identity == self.identity || self.lake.is_none() && identity == by_uuid(&self.definition)
+    }
+}
 
 pub fn identity(server: &Server, catalog: &Catalog, table: &Definition) -> String {
     let (database, name) = (string(&table.name.0), string(&table.name.1));
@@ -26,7 +34,7 @@ pub fn identity(server: &Server, catalog: &Catalog, table: &Definition) -> Strin
 }
 
 /// The identity on this node and for now. Reviews of release 0.1.0 know every table by it.
-pub fn by_uuid(table: &Definition) -> String {
+fn by_uuid(table: &Definition) -> String {
     if table.has_uuid() {
         return table.uuid.clone();
     }

@@ -23,7 +23,7 @@ fn facts(relation: Oid) -> Result<serde_json::Value> {
     sources::require_reader(relation)?;
     let policy = govern::bind(relation, &[])?;
     let table = Pins::default().open(&[relation])?.remove(0);
-    if policy.identity.as_deref() != Some(table.identity()) {
+    if !table.has_identity(policy.identity.as_deref()) {
         return Err(policy.subject.replaced_table());
     }
     let (sees_all_rows, is_steward) = (!policy.hides_rows(), policy.subject.is_steward);

@@ -42,7 +42,7 @@ pub struct Wanted<'a> {
 /// The policy as it holds for these rows. The door takes no other.
 pub fn vet(relation: Oid, mut policy: Policy, table: &Table) -> Result<Policy> {
     // The door refuses another table, and a column that is not the approved one.
-    if policy.identity.as_deref() != Some(table.identity()) {
+    if !table.has_identity(policy.identity.as_deref()) {
         return Ok(policy);
     }
     let (hides_rows, mut wanted) = (policy.hides_rows(), Vec::new());

@@ -83,7 +83,7 @@ fn source_version(session: JsonB, table: Oid, columns: Vec<String>, quickly: boo
         let read = relation::attributes(table).into_iter().filter(|column| columns.contains(&column.name));
         let policy = govern::bind(table, &read.map(|column| column.number).collect::<Vec<_>>())?;
         let source = wait::block_on(Table::open(sources::address(table)?, crate::pg::cache::current()))?;
-        if policy.identity.as_deref() != Some(source.identity()) || write::has_changes(table)? {
+        if !source.has_identity(policy.identity.as_deref()) || write::has_changes(table)? {
             return Ok(None);
         }
         let origins =
