@@ -472,6 +472,15 @@ def test_16_a_model_is_held_to_the_rule_for_reads(loaded):
     assert_refused(loaded, define.format("SELECT id FROM iceberg.c WHERE email > 'p'"), "only IS")
 
 
+def test_16_a_model_stores_a_view_s_masked_values_only_if_asked(loaded):
+    define = "SELECT weir.define_model('mart.v', 'local_lake', 'SELECT {} FROM public.kept'{})"
+    with loaded.trial():
+        loaded.run("CREATE MATERIALIZED VIEW public.kept AS TABLE iceberg.c")
+        assert "allow_masked" in attempt(loaded, define.format("email", "")).message
+        assert attempt(loaded, define.format("id", "")).sqlstate is None
+        assert attempt(loaded, define.format("email", ", allow_masked => true")).sqlstate is None
+
+
 def test_16_holds_on_the_first_statement_without_preloading():
     with (
         postgres.temporary_cluster(shared_preload_libraries="") as cluster,

@@ -123,10 +123,15 @@ pub(super) fn require_whole(policy: &Policy) -> Result<()> {
 }
 
 pub(super) fn require_raw(subject: &Subject, column: &str, access: &Access) -> Result<()> {
-    if access.mask.is_none() || terms().is_none_or(|terms| terms.allow_masked) {
+    access.mask.as_ref().map_or(Ok(()), |_| refuse_masked(subject, column, access.masked.first()))
+}
+
+/// Inside a run, refuses a column that is masked.
+pub(super) fn refuse_masked(subject: &Subject, column: &str, class: Option<&String>) -> Result<()> {
+    if terms().is_none_or(|terms| terms.allow_masked) {
         return Ok(());
     }
-    let class = access.masked.first().map_or("a class", String::as_str);
+    let class = class.map_or("a class", String::as_str);
     let message = format!("its owner would read masked values of column \"{column}\" of {}", subject.name());
     Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message).hint(format!(
         "Leave the column out, or define the model with allow_masked => true. For raw values, a member of \

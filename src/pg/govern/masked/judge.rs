@@ -235,6 +235,12 @@ impl<'a> Judge<'a> {
             .or_else(|| others.into_iter().find_map(of_use))
     }
 
+    /// A masked column of a materialised view that the statement uses. No scan of Weir's reads those.
+    pub fn used_of_view(&self) -> Option<&SeenColumn> {
+        let used = self.survey.used.borrow();
+        used.iter().map(|column| &self.survey.columns[*column]).find(|column| column.access.is_none())
+    }
+
     /// A table of the statement of which the reader sees only some rows.
     fn filtered(&self) -> Option<(Oid, Subject)> {
         let mut tables = Vec::new();

@@ -57,7 +57,12 @@ pub fn init() {
 /// Judges a model's query as a read. Whether the model may store what that gives is for its terms to say.
 pub fn judge_model(query: &'static Query) -> Result<()> {
     kept::of(query).map_or(Ok(()), |query| {
-        Judge::new(&Flow::of(query), std::ptr::null_mut()).verdict(Destination::Reader)
+        let flow = Flow::of(query);
+        let judge = Judge::new(&flow, std::ptr::null_mut());
+        judge.verdict(Destination::Reader)?;
+        judge
+            .used_of_view()
+            .map_or(Ok(()), |column| super::in_run::refuse_masked(&column.subject, &column.name, None))
     })
 }
 
