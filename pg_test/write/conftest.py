@@ -21,6 +21,7 @@ ON_EVERY_SERVICE = {
 }
 
 NOT_ON_SERVICES = {
+    "test_a_missing_namespace_is_created_in_a_rest_catalog": (["glue"], "it gives no location"),
     "test_one_transaction_writes_a_table_under_one_mapping": (SERVICES, "it needs the rig's keys"),
     "test_random_writes_and_maintenance_from_several_connections_match_a_heap": (
         ["s3tables"],

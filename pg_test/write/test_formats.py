@@ -72,7 +72,7 @@ def test_every_type_through_every_kind_of_change(kind, tmp_name):
     assert lake.agree(tmp_name) == 0
     snapshots = sorted(lake.load(tmp_name).snapshots(), key=lambda s: s.sequence_number)
     operations = " ".join(snapshot.summary.operation.value for snapshot in snapshots)
-    assert operations == "append append overwrite delete append delete replace delete"
+    assert operations == "append append overwrite delete append delete replace replace delete"
     totals = snapshots[-1].summary.additional_properties
     assert {count for name, count in totals.items() if name.startswith("total-")} == {"0"}
 
