@@ -322,8 +322,9 @@ def test_a_known_table_is_checked_for_every_statement(db, proxy, tables):
     db.rows(f"SELECT * FROM {tables}")
     proxy.statements.clear()
     db.rows(f"SELECT * FROM {tables}")
-    check, _ = [sql for sql in proxy.statements if not sql.startswith("KILL")]
-    assert "system.columns" not in check
+    *checks, _ = [sql for sql in proxy.statements if not sql.startswith("KILL")]
+    assert sorted("system.mutations" in check for check in checks) == [False, True]
+    assert not any("system.columns" in check for check in checks)
     db.clickhouse("ALTER TABLE t MODIFY COLUMN id Nullable(String)")
     assert db.error(f"SELECT * FROM {tables}").sqlstate == "42501"
     assert db.rows(f"SELECT k FROM {tables}")
