@@ -84,19 +84,35 @@ BEGIN
 END
 $$;
 
--- Leaves alone the tables that were denied, and ordinary tables that are not governed.
+-- Leaves alone the tables that were denied, those that cannot be read, and ordinary tables that are not governed.
 CREATE FUNCTION weir.approve_schema(target regnamespace)
   RETURNS TABLE (relation regclass, column_name text, class text, mask text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  has_approved boolean := false;
+  unread regclass;
+  detail text;
 BEGIN
   FOR relation IN
     SELECT c.oid FROM pg_class c LEFT JOIN weir.enforced_tables t ON t.relation = c.oid
     WHERE c.relnamespace = target AND coalesce(t.status <> 'denied', c.oid IN (TABLE weir.foreign_tables))
     ORDER BY c.relname
   LOOP
-    RETURN QUERY SELECT relation, a.* FROM weir.approve(relation) a;
+    BEGIN
+      RETURN QUERY SELECT relation, a.* FROM weir.approve(relation) a;
+      has_approved := true;
+    -- What one table's source can say of it. A failure of the connection or the session would be every table's.
+    EXCEPTION WHEN fdw_error OR feature_not_supported OR data_exception OR data_corrupted OR undefined_table
+        OR undefined_file OR insufficient_privilege OR object_not_in_prerequisite_state OR program_limit_exceeded THEN
+      GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+      unread := relation;
+      RAISE WARNING USING MESSAGE = format('"%s" was not approved: %s', relation, SQLERRM), DETAIL = detail;
+    END;
   END LOOP;
-  IF NOT FOUND THEN
+  IF unread IS NOT NULL AND NOT has_approved THEN
+    -- With nothing to go on to, the failure is the outcome.
+    RETURN QUERY SELECT unread, a.* FROM weir.approve(unread) a;
+  ELSIF NOT FOUND THEN
     RAISE WARNING USING MESSAGE = format('schema "%s" has no table to approve', target);
   END IF;
 END

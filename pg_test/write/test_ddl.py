@@ -101,16 +101,10 @@ def test_a_missing_namespace_is_created_in_a_rest_catalog(db, tmp_name):
         drop_namespace(db.catalog, tmp_name)
 
 
-def test_types_that_iceberg_lacks_are_replaced_with_a_notice(db, tmp_name):
-    db.notices.clear()
-    t = Managed(db, tmp_name).create("a smallint, b jsonb, c varchar(5)")
-    assert db.notices == [
-        'column "a" has type integer, since Iceberg lacks smallint',
-        'column "b" has type text, since Iceberg lacks jsonb',
-        'column "c" has type text, since Iceberg lacks character varying(5)',
-    ]
-    db.run(f"""INSERT INTO {t} VALUES (1, '{{"k": 1}}'::jsonb, 'x')""")
-    assert db.rows(f"TABLE {t}") == t.rows() == [(1, '{"k": 1}', "x")]
+def test_types_that_iceberg_lacks_are_plain_to_other_engines(db, tmp_name):
+    t = Managed(db, tmp_name).create("a smallint, b jsonb, c char(5), d interval")
+    db.run(f"""INSERT INTO {t} VALUES (1, '{{"k": 1}}', 'x', '26 hours')""")
+    assert t.rows() == [(1, '{"k": 1}', "x", "PT26H")]
 
 
 def test_plain_numeric_never_rounds(db, tmp_name):
@@ -128,10 +122,6 @@ def test_plain_numeric_never_rounds(db, tmp_name):
 @pytest.mark.parametrize(
     ("columns", "given", "named"),
     [
-        ("odd numeric(50,2)", {}, "odd"),
-        ("odd char(5)", {}, "odd"),
-        ("odd interval", {}, "odd"),
-        ("odd point", {}, "odd"),
         ("id int", {"partition_by": "day(odd)"}, "odd"),
         ("odd int", {"partition_by": "day(odd)"}, "odd"),
         ("id int", {"partition_by": "bucket(0, id)"}, "bucket"),
@@ -236,7 +226,6 @@ def test_changing_the_layout(db, t):
         "ALTER id SET NOT NULL",
         "ADD more int DEFAULT 1",
         "ADD more int NOT NULL",
-        "ADD more interval",
         "DROP price, OPTIONS (ADD partition_by 'price')",
         "OPTIONS (ADD create_if_missing 'true')",
         "OPTIONS (ADD format_version '3')",

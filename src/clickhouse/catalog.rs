@@ -37,7 +37,7 @@ pub struct Definition {
     pub comment: String,
     /// Each column with its position.
     columns: Vec<(u32, Field)>,
-    /// The engine's clause, or a materialised view's whole statement.
+    /// The engine's clause, a view's query, or a materialised view's whole statement.
     pub source: String,
     /// The expressions by which an engine that merges rows finds them equal.
     key: String,
@@ -107,7 +107,7 @@ fn view_target(statement: &str) -> Option<(&str, Option<Name>)> {
     })
 }
 
-fn qualified(text: &str) -> Option<(Name, &str)> {
+pub fn qualified(text: &str) -> Option<(Name, &str)> {
     let (database, rest) = unquote(text)?;
     let (table, rest) = unquote(rest.strip_prefix('.')?)?;
     Some(((database, table), rest))
@@ -239,7 +239,7 @@ impl Catalog {
         let sql = format!(
             "SELECT {} FROM (\
              SELECT [database, name, toString(uuid), engine, ifNull(toString(total_rows), ''), comment, \
-             engine_full, if(engine = 'MaterializedView', create_table_query, ''), \
+             engine_full, multiIf(engine = 'MaterializedView', create_table_query, engine = 'View', as_select, ''), \
              if(sorting_key = '', primary_key, sorting_key), \
              toJSONString(arrayMap((d, t) -> [d, t], dependencies_database, dependencies_table))] AS entry \
              FROM system.tables WHERE {} \

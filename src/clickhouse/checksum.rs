@@ -20,11 +20,9 @@ impl Table {
             }
         };
         self.ask(format!(
-            "SELECT [toString(count()), toString(sum(cityHash64(0{})))] FROM {}.{}{}",
-            fields.into_iter().map(hashed).collect::<String>(),
-            identifier(&self.address.schema_name),
-            identifier(&self.address.table_name),
-            if self.merges { " FINAL" } else { "" },
+            "SELECT [toString(count()), toString(sum(cityHash64(0{})))] FROM {}",
+            fields.iter().copied().map(hashed).collect::<String>(),
+            self.merged("weir_checked", fields.iter().copied()),
         ))
         .await
     }

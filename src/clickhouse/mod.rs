@@ -31,3 +31,4 @@ pub use insert::{Insert, Spool, Staged, requests};
 pub use merging::Merging;
 pub use query::Query;
 pub use table::{Table, describe, list_tables};
+pub use types::mean_the_same;

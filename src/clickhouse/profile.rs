@@ -65,6 +65,8 @@ pub struct Profile {
     pub longest_pause: Duration,
     /// Why this user's statements can only scan and filter, if so.
     pub only_scans: Option<String>,
+    /// Whether a statement may turn on the setting `final`.
+    pub may_set_final: bool,
     /// Its year and month.
     pub release: (u32, u32),
 }
@@ -117,7 +119,14 @@ impl Profile {
             // It estimates subqueries poorly, and then builds hash tables of the largest tables.
             settings.push("query_plan_optimize_join_order_limit = 0".to_owned());
         }
-        let mut profile = Self { settings, request_settings, longest_pause, only_scans: None, release };
+        let mut profile = Self {
+            settings,
+            request_settings,
+            longest_pause,
+            only_scans: None,
+            may_set_final: readonly != "1",
+            release,
+        };
         for ((name, assumed, stake), value) in ASSUMED.iter().zip(values) {
             match stake {
                 _ if readonly != "1" || value == assumed => {

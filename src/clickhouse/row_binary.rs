@@ -12,6 +12,7 @@ use chrono::{DateTime, NaiveDate};
 use num_bigint::{BigInt, Sign};
 use serde_json::value::RawValue;
 
+use super::Table;
 use super::types::{Stored, call, named, unquote};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::calendar::DAY_MICROS;
@@ -32,6 +33,17 @@ pub enum Layout {
     Ipv6,
     Json,
     Scalar(Stored),
+}
+
+impl Table {
+    /// How many digits after the second a field keeps, if it is a `DateTime` or a `DateTime64`.
+    pub fn second_digits(&self, field: usize) -> Option<u8> {
+        match self.stored[field] {
+            Some(Stored::DateTime) => Some(0),
+            Some(Stored::DateTime64(digits)) => Some(digits),
+            _ => None,
+        }
+    }
 }
 
 pub fn length(mut length: usize, out: &mut Vec<u8>) {
@@ -285,6 +297,13 @@ fn scalar(stored: &Stored, value: &Value, out: &mut Vec<u8>) -> Result<()> {
                 return Err(out_of_range());
             }
             out.extend((wide as f32).to_le_bytes());
+        }
+        (Stored::Integer { .. }, &Value::Bool(value)) => {
+            return number(stored, &Numeric::new(value.into(), 0), out);
+        }
+        (Stored::String, Value::Bytes(bytes)) => string(bytes, out),
+        (&Stored::FixedString(length), Value::Bytes(bytes)) if bytes.len() == length => {
+            out.extend_from_slice(bytes)
         }
         (Stored::Uuid, Value::Bytes(bytes)) => out.extend(bytes.chunks(8).flat_map(|half| half.iter().rev())),
         (Stored::Date, &Value::Int(days)) => {

@@ -3,12 +3,13 @@
 mod behind;
 pub(super) mod history;
 mod identity;
+mod unmerged;
 
 use std::sync::Arc;
 
-use self::behind::holders;
 use self::history::History;
 use self::identity::identity;
+use self::unmerged::needs_final;
 use super::catalog::{Catalog, Definition, gathered, name, non_empty};
 use super::connection::Connection;
 use super::lake::Lake;
@@ -16,7 +17,6 @@ use super::profile::Profile;
 use super::sql::string;
 use super::types::Stored;
 use crate::error::{Error, Result, SqlState};
-use crate::source::validate::is_true;
 use crate::source::{Address, ColumnStatistics, Description, Field, Server};
 
 /// The estimate for a view, or any other table that does not count its rows.
@@ -46,10 +46,8 @@ impl Table {
     pub async fn open(address: Address) -> Result<Arc<Self>> {
         let (catalog, histories) = Catalog::read_together(&address.server, name(&address)).await?;
         let definition = catalog.definition(&address)?;
-        let merges = match address.options.get("final").map(|value| is_true(value)) {
-            Some(merges) => merges,
-            None => supersedes_rows(&address, definition).await?,
-        };
+        let profile = Arc::new(Profile::parse(&catalog.settings, &address.server.name)?);
+        let merges = needs_final(&address, definition, &profile).await?;
         let fields = definition.fields();
         Ok(Arc::new(Self {
             identity: identity(&address.server, &catalog, definition),
@@ -59,7 +57,7 @@ impl Table {
                 .collect(),
             fields,
             history: histories.of(definition),
-            profile: Arc::new(Profile::parse(&catalog.settings, &address.server.name)?),
+            profile,
             merges,
             local: definition.engine.ends_with("MergeTree"),
             rows: definition.rows.unwrap_or(UNKNOWN_ROWS),
@@ -91,24 +89,6 @@ impl Table {
             ..ColumnStatistics::default()
         }
     }
-}
-
-/// Whether the table, or one that it forwards to, keeps rows that later ones replace or cancel.
-async fn supersedes_rows(address: &Address, definition: &Definition) -> Result<bool> {
-    if let Some(holders) = holders(&address.server, definition).await? {
-        let superseding = ["Replacing", "Collapsing", "Coalescing"];
-        return Ok(holders.iter().any(|table| superseding.iter().any(|kind| table.engine.contains(kind))));
-    }
-    let label = &address.label;
-    Err(Error::new(
-        SqlState::NOT_IN_PREREQUISITE_STATE,
-        format!("cannot tell whether \"{label}\" needs FINAL"),
-    )
-    .detail(format!("It forwards to a table that server \"{}\" does not show.", address.server.name))
-    .hint(format!(
-        "Run ALTER FOREIGN TABLE {label} OPTIONS (ADD final 'true') if that table replaces or collapses \
-             rows, and the same with 'false' if not."
-    )))
 }
 
 /// The names of the tables in one database, without those that hold materialised views' rows.

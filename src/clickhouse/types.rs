@@ -106,6 +106,22 @@ impl Stored {
         })
     }
 
+    /// The same type with its enums as strings, which is how their values read. `None` if it holds a
+    /// document, which stands for types that differ in what is inside.
+    fn meaning(&self) -> Option<Self> {
+        Some(match self {
+            Self::Document => return None,
+            Self::Enum(_) => Self::String,
+            Self::Array(element) => Self::Array(Arc::new(element.meaning()?)),
+            Self::Map(parts) => Self::Map(Arc::new([parts[0].meaning()?, parts[1].meaning()?])),
+            Self::Tuple(elements) => {
+                let element = |(name, of): &(Option<String>, Self)| Some((name.clone(), of.meaning()?));
+                Self::Tuple(elements.iter().map(element).collect::<Option<_>>()?)
+            }
+            other => other.clone(),
+        })
+    }
+
     /// The smallest of the engine's types that holds every value.
     pub fn ty(&self) -> Type {
         match self {
@@ -136,6 +152,13 @@ impl Stored {
             Self::Map(_) | Self::Tuple(_) | Self::Document => Type::Json,
         }
     }
+}
+
+/// Whether values mean the same under two types, which then differ at most in an enum's labels, in
+/// a time zone, or in wrappers such as `Nullable`.
+pub fn mean_the_same(a: &str, b: &str) -> bool {
+    let meaning = |text| Stored::parse(text)?.meaning();
+    meaning(a).is_some_and(|own| Some(own) == meaning(b))
 }
 
 /// Nanoseconds are left out: Postgres's intervals cannot hold them.

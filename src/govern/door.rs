@@ -5,6 +5,7 @@ use super::policy::{Access, Declared, Policy, RowFilter, Scope, Vetting};
 use super::review::{self, Origin};
 use super::scope;
 use crate::error::{Error, Result};
+use crate::plan::typing::declaration::Reading;
 use crate::plan::{Column, ColumnIds, Expr, Node, Op, Scan, ScanColumn, Type, Value, typing};
 use crate::source::Table;
 use crate::{clickhouse, iceberg};
@@ -84,30 +85,34 @@ impl<'a> Door<'a> {
     }
 
     fn masked(&mut self, declared: &Declared, access: &Access) -> Result<Expr> {
-        let (field, stored, shown) = self.typed(declared, access.origin.as_ref())?;
+        let (field, reading) = self.typed(declared, access.origin.as_ref())?;
         if matches!(access.vetting, Vetting::Due(_)) {
             return Err(Error::internal("A column's rows have not been vetted."));
         }
         let mask = access.mask.as_ref();
-        if let Some(constant) = mask.and_then(|mask| mask.constant(&stored)) {
-            return Ok(Expr::literal(constant, shown));
+        if let Some(constant) = mask.and_then(|mask| mask.constant_in(&reading)) {
+            return Ok(reading.fitted(Expr::literal(constant, reading.shown.clone())));
         }
         access.storage.require_covered(self.table, &declared.name)?;
         let masks =
             Vec::from_iter(access.storage.has_old_hashes.then_some(&Mask::Convert).into_iter().chain(mask));
         let narrowed = match masks[..] {
-            [] if !self.policy.hides_rows() => self.narrowed(field, stored),
-            _ => stored,
+            [] if !self.policy.hides_rows() => self.narrowed(field, reading.scanned.clone()),
+            _ => reading.scanned.clone(),
         };
         let raw = self.raw(&declared.name, field, narrowed, !masks.is_empty()).expr();
-        // A decimal prints the same under any declaration that holds it, and is faster left as it is.
-        let value = if raw.ty.is_numeric() { raw } else { typing::widen(raw, &shown) };
+        // Beneath a mask, an error would tell something of the raw value.
+        let value = match masks[..] {
+            [] => reading.checked(raw, || self.policy.subject.column_name(&declared.name)),
+            _ => reading.converted(raw),
+        };
         let value = match &access.unseen {
             Some(unseen) if value.ty == Type::Text => unseen.clone().over(value),
             Some(unseen) => unseen.shaped(self.table.shape(field)).over(value),
             None => value,
         };
-        Ok(masks.into_iter().fold(value, |value, mask| mask.over(value)))
+        let masked = masks.iter().fold(value, |value, mask| mask.over(value));
+        Ok(if masks.is_empty() { masked } else { reading.fitted(masked) })
     }
 
     fn within(&mut self, scope: &Scope) -> Result<Expr> {
@@ -126,28 +131,40 @@ impl<'a> Door<'a> {
     }
 
     fn passing(&mut self, filter: &RowFilter) -> Result<Expr> {
-        let mut values = Vec::new();
+        let (mut values, mut terms) = (Vec::new(), Vec::new());
         for (id, declared, origin) in &filter.columns {
-            let (field, stored, shown) = self.typed(declared, origin.as_ref())?;
-            let raw = self.raw(&declared.name, field, stored, false).expr();
-            values.push((Op::Column(*id), typing::widen(raw, &shown)));
+            let (field, reading) = self.typed(declared, origin.as_ref())?;
+            if reading.is_parsed() || reading.is_narrowed() && reading.shown != *reading.shown.scalar() {
+                let column = self.policy.subject.column_name(&declared.name);
+                return Err(Error::unsupported(format!("a row policy cannot test {column}"))
+                    .detail("Converting it to its declared type could raise an error on a hidden row.")
+                    .hint("Scope rows by that column's class, or declare it with the type it has at the source."));
+            }
+            let raw = self.raw(&declared.name, field, reading.scanned.clone(), false).expr();
+            let value = reading.padded(typing::widen(reading.converted(raw.clone()), &reading.shown));
+            // A value that does not fit must not pass for NULL.
+            if reading.is_narrowed() {
+                terms.push(Expr::or(vec![raw.null_test(), value.clone().null_test().negated()]));
+            }
+            values.push((Op::Column(*id), value));
         }
         let mut condition = filter.condition.clone();
         condition.replace(&mut |part| {
             values.iter().find(|(op, _)| *op == part.op).map(|(_, value)| value.clone())
         });
-        Ok(condition)
+        terms.push(condition);
+        Ok(Expr::and(terms))
     }
 
-    /// A declared column's field, its type at the source, and the type it is declared with.
-    pub fn typed(&self, declared: &Declared, origin: Option<&Origin>) -> Result<(usize, Type, Type)> {
+    /// A declared column's field, and how its values become those of the declared type.
+    pub fn typed(&self, declared: &Declared, origin: Option<&Origin>) -> Result<(usize, Reading)> {
         let (subject, fields) = (&self.policy.subject, self.table.fields());
         let field = review::locate(&declared.remote_name, origin, fields)
             .ok_or_else(|| subject.missing_column(&declared.name))?;
         let stored = self.approved_type(&declared.name, origin, field)?;
-        match &declared.ty {
-            Some(shown) if holds(shown, &stored) => Ok((field, stored, shown.clone())),
-            _ => Err(subject.mistyped_column(&declared.name, &fields[field].remote_type)),
+        match declared.declaration.reading(&stored, self.table.address().server.kind) {
+            Some(reading) => Ok((field, reading)),
+            None => Err(subject.mistyped_column(&declared.name, &fields[field].remote_type)),
         }
     }
 
@@ -158,7 +175,7 @@ impl<'a> Door<'a> {
                 subject.changed_column(column, "The column at the source is not the one that was approved.")
             );
         };
-        if origin.remote_type != field.remote_type {
+        if !origin.has_type_of(field) {
             let why = format!(
                 "Its type at the source has changed from {} to {}.",
                 origin.remote_type, field.remote_type
@@ -194,9 +211,4 @@ impl<'a> Door<'a> {
         self.read.push(ScanColumn { column: column.clone(), field, masked, personal });
         column
     }
-}
-
-/// Whether a column declared as `declared` prints every value of `stored` as the source has it.
-pub fn holds(declared: &Type, stored: &Type) -> bool {
-    declared == stored || typing::common(stored, declared).as_ref() == Some(declared)
 }

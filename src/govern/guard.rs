@@ -13,9 +13,10 @@ use super::refusal::Subject;
 use super::{Mask, Policy, mask};
 use crate::engine::Context;
 use crate::engine::arrays::batch_of;
-use crate::engine::eval::Program;
+use crate::engine::eval::{Program, declared};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::numeric::{self, Numeric};
+use crate::plan::typing::declaration::Length;
 use crate::plan::{ColumnIds, Expr, ScanColumn, Type, Value, typing};
 use crate::source::Table;
 
@@ -33,6 +34,8 @@ pub struct Column {
     pub name: String,
     /// A position in [`Table::fields`].
     pub field: usize,
+    /// The type in which the source takes its values.
+    pub stored: Type,
     pub masked: Option<Masked>,
     pub unseen: Option<Unseen>,
     has_old_hashes: bool,
@@ -42,6 +45,7 @@ pub struct Column {
 pub struct Masked {
     mask: Mask,
     constant: Option<Value>,
+    length: Option<Length>,
     /// The type of the masked values.
     pub ty: Type,
 }
@@ -52,16 +56,18 @@ pub fn columns(policy: &Policy, table: &Table) -> Result<Vec<Column>> {
     let door = Door::new(policy, table, &mut ids)?;
     let mut columns = Vec::new();
     for (declared, access) in &policy.columns {
-        let (field, stored, shown) = door.typed(declared, access.origin.as_ref())?;
+        let (field, reading) = door.typed(declared, access.origin.as_ref())?;
         let masked = access.mask.clone().map(|mask| {
-            let constant = mask.constant(&stored);
-            let unmasked = Expr::null(if stored.is_numeric() { stored } else { shown.clone() });
-            Masked { ty: if constant.is_some() { shown } else { mask.over(unmasked).ty }, mask, constant }
+            let (constant, unmasked) =
+                (mask.constant_in(&reading), Expr::null(reading.converted_type().clone()));
+            let ty = if constant.is_some() { reading.shown.clone() } else { mask.over(unmasked).ty };
+            Masked { ty, mask, constant, length: reading.length }
         });
         let has_old_hashes = access.storage.has_old_hashes;
         columns.push(Column {
             name: declared.name.clone(),
             field,
+            stored: reading.scanned,
             masked,
             unseen: access.unseen.clone(),
             has_old_hashes,
@@ -173,15 +179,25 @@ impl Column {
 
 impl Masked {
     pub fn of(&self, raw: &ArrayRef) -> Result<ArrayRef> {
-        match &self.constant {
-            Some(constant) => Value::to_array(&vec![constant.clone(); raw.len()], &self.ty),
-            None => self.mask.apply(&converted(raw, &self.ty)?, &self.ty),
+        let values = self.unpadded(raw)?;
+        match self.length.filter(|length| length.is_padded) {
+            Some(length) => declared::pad_to(length.characters, &values),
+            None => Ok(values),
         }
+    }
+
+    /// In the form in which values are stored.
+    fn unpadded(&self, raw: &ArrayRef) -> Result<ArrayRef> {
+        let values = match &self.constant {
+            Some(constant) => Value::to_array(&vec![constant.clone(); raw.len()], &self.ty)?,
+            None => self.mask.apply(&converted(raw, &self.ty)?, &self.ty)?,
+        };
+        self.length.map_or(Ok(values.clone()), |length| declared::cut_to(length.characters, &values))
     }
 
     /// The answer depends on nothing that the role cannot read.
     fn is_written_back(&self, old: &ArrayRef, new: &ArrayRef) -> Result<bool> {
-        let (seen, new) = (self.of(old)?, converted(new, &self.ty)?);
+        let (seen, new) = (self.unpadded(old)?, converted(new, &self.ty)?);
         for row in 0..old.len() {
             // Only a constant mask hides that a value is NULL.
             let has_value = self.constant.is_some() || old.is_valid(row);
@@ -204,7 +220,7 @@ fn converted(values: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
             let field = Arc::new(Field::new_list_field(element.arrow(), true));
             Arc::new(ListArray::try_new(field, offsets, converted(&elements, element)?, nulls)?)
         }
-        (DataType::BinaryView, _) => {
+        (DataType::BinaryView, _) if *ty != Type::Text => {
             let scale = typing::digits(ty).map_or(0, |(_, scale)| scale as u16);
             let digits = |bytes: Option<&[u8]>| Numeric::decode(bytes?).to_decimal(scale);
             let digits: Decimal128Array = values.as_binary_view().iter().map(digits).collect();

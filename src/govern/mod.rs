@@ -22,6 +22,6 @@ pub mod stored;
 pub mod survey;
 pub mod update;
 
-pub use door::{Governed, holds, scan, scan_to_change};
+pub use door::{Governed, scan, scan_to_change};
 pub use mask::Mask;
 pub use policy::Policy;

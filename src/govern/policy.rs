@@ -9,7 +9,8 @@ use super::refusal::Subject;
 use super::review::{Classified, Origin, Review, RowPolicy, Status};
 use super::stored::{Storage, StoredMask};
 use crate::error::Result;
-use crate::plan::{ColumnId, Expr, Type};
+use crate::plan::typing::declaration::Declaration;
+use crate::plan::{ColumnId, Expr};
 
 /// What a role holds at this moment, with everything it inherits.
 #[derive(Debug, Default)]
@@ -55,8 +56,7 @@ pub struct Policy {
 pub struct Declared {
     pub name: String,
     pub remote_name: String,
-    /// `None` for a type that no source's column has.
-    pub ty: Option<Type>,
+    pub declaration: Declaration,
 }
 
 /// How a reader sees one approved column.

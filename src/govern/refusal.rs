@@ -53,7 +53,7 @@ impl Subject {
         format!("{} \"{}\"", self.noun, self.table)
     }
 
-    fn column_name(&self, column: &str) -> String {
+    pub fn column_name(&self, column: &str) -> String {
         format!("column \"{column}\" of {}", self.name())
     }
 

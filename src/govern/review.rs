@@ -138,6 +138,12 @@ impl Classified {
 }
 
 impl Origin {
+    /// Whether the field's values mean what they did for the scan.
+    pub fn has_type_of(&self, field: &Field) -> bool {
+        self.remote_type == field.remote_type
+            || crate::clickhouse::mean_the_same(&self.remote_type, &field.remote_type)
+    }
+
     pub fn of(field: &Field) -> Self {
         Self {
             name: field.name.clone(),
@@ -148,7 +154,7 @@ impl Origin {
 
     /// Whether the field is still this one, with the same type.
     pub fn is(&self, field: &Field) -> bool {
-        self.identity == field.identity && self.remote_type == field.remote_type
+        self.identity == field.identity && self.has_type_of(field)
     }
 
     pub fn position(&self, fields: &[Field]) -> Option<usize> {

@@ -113,6 +113,14 @@ impl Survey<'_> {
         })
     }
 
+    /// The field's type in the words that its review has, if those still mean the same.
+    fn reviewed_type<'b>(&'b self, column: &str, field: &'b Field) -> &'b str {
+        let origin = self.review.column(column).and_then(|row| row.origin.as_ref());
+        origin
+            .filter(|origin| origin.has_type_of(field))
+            .map_or(&field.remote_type, |origin| &origin.remote_type)
+    }
+
     /// What to report of a column, given the proposals for it and for its fields.
     pub fn findings(&self, column: &Surveyed, proposals: Vec<&Proposal>) -> Vec<Finding> {
         let field = column.field.map(|field| &self.fields[field]);
@@ -120,7 +128,7 @@ impl Survey<'_> {
             attname: column.name.clone(),
             remote_name: field.map(|field| field.name.clone()),
             identity: field.map(|field| field.identity.clone()),
-            remote_type: field.map(|field| field.remote_type.clone()),
+            remote_type: field.map(|field| self.reviewed_type(&column.name, field).to_owned()),
             queued: column.queued,
             ..Finding::default()
         };

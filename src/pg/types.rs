@@ -6,6 +6,7 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::catalog;
 use crate::plan::Type;
+use crate::plan::typing::declaration::{Declaration, Length};
 
 /// The types that the engine understands wherever their values come from.
 fn scalar(oid: Oid) -> Option<Type> {
@@ -47,34 +48,54 @@ pub fn of_value(oid: Oid) -> Type {
     scalar(base).unwrap_or(Type::Opaque(base.to_u32()))
 }
 
-/// The type that a foreign column's declaration stands for. `None` where the declaration promises
-/// something that a source's values need not keep, such as a length or a domain's check.
-pub fn declared(oid: Oid, typmod: i32) -> Option<Type> {
-    const MICROSECOND_DIGITS: i32 = 6;
-    match oid {
-        pg_sys::NUMERICOID if typmod >= 0 => {
-            let packed = typmod - pg_sys::VARHDRSZ as i32;
-            let (precision, scale) = (packed >> 16, packed & 0x7FF);
-            let fits = precision <= Type::WIDE_DIGITS.into() && scale <= precision;
-            Some(if fits {
+/// A domain's base type and type modifier, or those given.
+pub fn base_with_modifier(oid: Oid, mut typmod: i32) -> (Oid, i32) {
+    // SAFETY: a catalog lookup into a local, which raises for an unknown type.
+    let base =
+        if scalar(oid).is_some() { oid } else { unsafe { pg_sys::getBaseTypeAndTypmod(oid, &mut typmod) } };
+    (base, typmod)
+}
+
+/// What a foreign column's type stands for.
+pub fn declared(oid: Oid, typmod: i32) -> Declaration {
+    let (oid, typmod) = base_with_modifier(oid, typmod);
+    let modifier = typmod - pg_sys::VARHDRSZ as i32;
+    let ty = match oid {
+        pg_sys::NUMERICOID if typmod >= 0 => match (modifier >> 16, modifier & 0x7FF) {
+            (precision, scale) if precision <= Type::WIDE_DIGITS.into() && scale <= precision => {
                 Type::Decimal { precision: precision as u8, scale: scale as u8 }
-            } else {
-                Type::Numeric
-            })
-        }
-        pg_sys::TIMEOID | pg_sys::TIMESTAMPOID | pg_sys::TIMESTAMPTZOID if typmod == MICROSECOND_DIGITS => {
-            scalar(oid)
-        }
-        pg_sys::JSONBOID => Some(Type::Json),
-        pg_sys::INETOID => Some(Type::Inet),
-        pg_sys::BPCHAROID => None,
-        _ => match element(oid) {
-            // `int2vector` has elements too, but Postgres reads it without looking at its shape.
-            Some(element) if catalog::array_type(element) != oid => None,
-            Some(element) => Some(Type::Array(Arc::new(declared(element, typmod)?))),
-            None => scalar(oid).filter(|_| typmod < 0),
+            }
+            _ => Type::Numeric,
         },
-    }
+        pg_sys::VARCHAROID | pg_sys::BPCHAROID if typmod >= 0 => {
+            let length = Length { characters: modifier as usize, is_padded: oid == pg_sys::BPCHAROID };
+            return Declaration { ty: Type::Text, length: Some(length) };
+        }
+        pg_sys::JSONBOID => Type::Json,
+        pg_sys::INETOID => Type::Inet,
+        // `int2vector` has elements too, but Postgres reads it without looking at its shape.
+        _ => match element(oid).filter(|element| catalog::array_type(*element) == oid) {
+            Some(element) => {
+                let Declaration { ty, length } = declared(element, typmod);
+                return match ty {
+                    // A domain over an array.
+                    Type::Array(_) => {
+                        Declaration { ty: Type::Array(Arc::new(of_value(element))), length: None }
+                    }
+                    _ => Declaration { ty: Type::Array(Arc::new(ty)), length },
+                };
+            }
+            None => of_value(oid),
+        },
+    };
+    Declaration { ty, length: None }
+}
+
+/// The type of a foreign column's values in a plan.
+pub fn of_column(oid: Oid, typmod: i32) -> Type {
+    Some(declared(oid, typmod).ty)
+        .filter(|ty| !matches!(ty.scalar(), Type::Opaque(_)))
+        .unwrap_or_else(|| of_value(oid))
 }
 
 /// The name to declare a source's column with.

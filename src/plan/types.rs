@@ -75,6 +75,11 @@ impl Type {
         }
     }
 
+    /// An array's element, or the type itself.
+    pub fn scalar(&self) -> &Self {
+        if let Self::Array(element) = self { element } else { self }
+    }
+
     pub fn is_integer(&self) -> bool {
         matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
     }

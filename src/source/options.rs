@@ -135,7 +135,7 @@ const CLICKHOUSE: &[Known] = &[
     option(Server, "ca_certificate", Text, "The certificate authorities to trust in place of the system's, as PEM text"),
     option(Mapping, "user", Text, "The ClickHouse user. The default is `default`"),
     option(Mapping, "password", Secret, "That user's password"),
-    option(Table, "final", Boolean, "The default, `true`, leaves out the rows that a replacing or collapsing engine has superseded"),
+    option(Table, "final", Boolean, "The default, `true`, shows rows as they are once their engine has merged them"),
 ];
 
 #[rustfmt::skip]

@@ -126,6 +126,12 @@ impl Writer {
             | Cast
             | Fit { .. }
             | Unbounded => self.number_function(function, args, ty, cells),
+            Narrow(_) if ty.is_integer() => self.cast(&args[0], ty, cells),
+            Narrow(place) if *ty == Type::Bool => {
+                let number = self.term(&args[0], cells)?.count()?.in_unit(1)?.sql;
+                self.raise_if(&format!("({number} != 0 AND {number} != 1)"), Error::misfit(place));
+                Ok(Term::bool(format!("({number} = 1)")))
+            }
             AddDays | SubtractDays | DaysBetween | AddInterval(_) | ToLocal(_) | FromLocal(_)
             | Truncate(..) | Bin | Extract(_) | FromEpoch | Midnight | EpochBucket => {
                 self.time_function(function, args, ty, cells)

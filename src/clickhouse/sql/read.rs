@@ -64,7 +64,23 @@ impl Term {
         match ty {
             // Parquet's bounds leave out NaN, and ClickHouse would skip row groups by them.
             Type::Float4 | Type::Float8 => self.with(format!("if(isNaN({sql}), abs({sql}), {sql})")),
+            _ => self.declared(ty),
+        }
+    }
+
+    /// The stored term as a column that is scanned as `ty`: a time without its zone, or a string as bytes.
+    pub fn declared(self, ty: &Type) -> Self {
+        match ty {
             Type::Timestamp => Self { ty: Type::Timestamp, ..self },
+            Type::Bytea => {
+                let sql = match self.form {
+                    // Unlike a cast, this keeps the zero bytes at its end.
+                    Form::Stored(Stored::FixedString(_)) => format!("concat({}, '')", self.sql),
+                    Form::Stored(_) => format!("toString({})", self.sql),
+                    _ => self.sql,
+                };
+                Self { sql, ty: Type::Bytea, form: Form::Stored(Stored::String) }
+            }
             _ => self,
         }
     }
@@ -97,6 +113,7 @@ impl Term {
                 let each = Self::stored("x".to_owned(), element).wire(element_type)?;
                 Ok(if each == "x" { self.sql } else { format!("arrayMap(x -> {each}, {sql})") })
             }
+            (Form::Stored(Stored::String), Type::Bytea) => Ok(self.sql),
             (Form::Stored(Stored::Integer { .. }), _) => Ok(format!("toString({sql})")),
             (Form::Stored(Stored::Time), _) => {
                 // A float holds any time exactly enough, and 25.8 casts a negative one to `Time64` wrongly.

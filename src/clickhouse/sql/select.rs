@@ -151,17 +151,21 @@ impl Writer {
             };
             let term =
                 Term::stored(format!("{alias}.{}", identifier(&table.fields[read.field].name)), stored);
-            let term = if table.lake.is_some() { term.in_lake(&read.column.ty) } else { term };
+            let term = if table.lake.is_some() {
+                term.in_lake(&read.column.ty)
+            } else {
+                term.declared(&read.column.ty)
+            };
             select.cells.insert(read.column.id, term.into());
         }
         if let Some(lake) = &table.lake {
             (select.from, select.filters) =
                 lake.source(&alias, (self.files == Files::Pruned).then_some(scan));
         } else {
-            let (database, name) =
-                (identifier(&table.address.schema_name), identifier(&table.address.table_name));
-            let merges = table.merges && merging == Merging::AsTheTableNeeds;
-            select.from = format!("{database}.{name} AS {alias}{}", if merges { " FINAL" } else { "" });
+            select.from = match merging {
+                Merging::AsTheTableNeeds => table.merged(&alias, scan.columns.iter().map(|read| read.field)),
+                _ => format!("{} AS {alias}", table.qualified_name()),
+            };
         }
         select = self.filter(select, &scan.filters)?;
         select.cells.retain(|id, _| scan.output.iter().any(|column| column.id == *id));

@@ -127,6 +127,10 @@ fn call(function: Function, expr: &Expr, context: &Context) -> Result<Kernel> {
         F::Cast => Kernel::new(move |args| cast::cast(&from, args)),
         F::Fit { precision, scale } => Kernel::new(move |args| cast::fit(precision, scale, args)),
         F::Unbounded => Kernel::new(move |args| cast::unbounded(&from, args)),
+        F::Narrow(place) => Kernel::new(move |args| super::declared::narrow(&place, args)),
+        F::NarrowOrNull => Kernel::new(|args| super::declared::narrow_or_null(&args.arrays[0], args.ty)),
+        F::PadTo(characters) => Kernel::new(move |args| super::declared::pad_to(characters, &args.arrays[0])),
+        F::CutTo(characters) => Kernel::new(move |args| super::declared::cut_to(characters, &args.arrays[0])),
 
         F::TrimPadding => Kernel::new(text::trim_padding),
         F::Length => Kernel::new(text::length),

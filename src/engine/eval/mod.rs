@@ -12,6 +12,7 @@ mod cast;
 mod compare;
 mod compile;
 mod datetime;
+pub mod declared;
 mod interval;
 mod json;
 mod kernel;

@@ -1,6 +1,7 @@
 //! Moves predicates toward the scans.
 
 use super::join_graph::{JoinGraph, tighten};
+use crate::plan::typing::declaration::on_stored_values;
 use crate::plan::{
     Column, ColumnSet, Comparison, Definitions, Expr, Join, JoinKind, Node, Nulls, Op, Plan, Scan, Value,
     typing,
@@ -71,7 +72,7 @@ fn rewritten(
     };
     extract(predicates, fits)
         .iter()
-        .flat_map(|predicate| predicate.substituted(definitions).conjuncts())
+        .flat_map(|predicate| on_stored_values(predicate.substituted(definitions)).conjuncts())
         .collect()
 }
 

@@ -25,9 +25,11 @@ pub use unseen::{Treatment, Unseen};
 use crate::error::Result;
 use crate::plan::calendar::DAY_MICROS;
 use crate::plan::numeric::Numeric;
+use crate::plan::typing::declaration::{Length, Reading};
 use crate::plan::{Expr, Op, Type, Value, typing};
 
 const REDACTED: &str = "[redacted]";
+const DIGEST_CHARACTERS: usize = 32;
 /// A hashed integer may have more digits than its column was declared with.
 const ANY_INTEGER: Type = Type::Decimal { precision: Type::WIDE_DIGITS, scale: 0 };
 
@@ -122,6 +124,19 @@ impl Mask {
             (_, Array(element)) if self.constant(element).is_none() => None,
             _ => Some(Value::Null),
         }
+    }
+
+    /// The same for a column under its declared type. A mask has no form for what only Postgres parses.
+    pub fn constant_in(&self, reading: &Reading) -> Option<Value> {
+        if reading.is_parsed() || !self.has_room_in(reading.length) {
+            return Some(Value::Null);
+        }
+        self.constant(reading.masked_type())
+    }
+
+    /// Any other mask's text is cut to the length, but hashes that were cut would collide.
+    pub fn has_room_in(&self, length: Option<Length>) -> bool {
+        !matches!(self, Self::Hash(_)) || length.is_none_or(|length| length.characters >= DIGEST_CHARACTERS)
     }
 
     /// Whether only NULL becomes NULL, and no two values of `ty` become the same.

@@ -22,6 +22,10 @@ pub enum Unfit {
     Range,
     Size,
     Variant,
+    /// It is longer than its `varchar(n)` or `char(n)`.
+    Length,
+    /// It has more digits after the second than its type.
+    Precision,
 }
 
 impl Unfit {
@@ -33,6 +37,14 @@ impl Unfit {
             }
             Self::Range => (SqlState::DATETIME_FIELD_OVERFLOW, "a date or time that is out of range"),
             Self::Size => (SqlState::PROGRAM_LIMIT_EXCEEDED, "a value of more than 1 GB"),
+            Self::Length => {
+                let message = format!("{place} holds text that is too long for its declared type");
+                return Error::new(SqlState::STRING_DATA_RIGHT_TRUNCATION, message);
+            }
+            Self::Precision => {
+                let message = format!("{place} holds a time that is too precise for its declared type");
+                return Error::new(SqlState::DATETIME_FIELD_OVERFLOW, message);
+            }
             Self::Variant => {
                 return Error::new(
                     SqlState::PROGRAM_LIMIT_EXCEEDED,
@@ -48,6 +60,10 @@ impl Unfit {
 pub struct Datums {
     ty: Type,
     oid: Oid,
+    /// The same, or the domain over it.
+    declared_oid: Oid,
+    /// What the values are held to, or -1.
+    typmod: i32,
     words: Vec<usize>,
     nulls: Option<NullBuffer>,
     /// What by-reference datums point into. The allocator aligns it to eight bytes.
@@ -58,11 +74,18 @@ pub struct Datums {
 }
 
 impl Datums {
-    /// Refuses a pairing whose datums Postgres would misread.
+    /// Refuses a pairing whose datums Postgres would misread. Text is parsed as any other type.
     pub fn new(ty: &Type, oid: Oid) -> Result<Self> {
-        let oid = types::base(oid);
+        Self::fitting(ty, SqlType::plain(oid))
+    }
+
+    /// The same, and a value that is too long or too precise for the type modifier is unfit.
+    pub fn fitting(ty: &Type, declared: SqlType) -> Result<Self> {
+        let (oid, typmod) = types::base_with_modifier(declared.oid, declared.typmod);
         let element = match (ty, types::element(oid)) {
-            (Type::Array(ty), Some(oid)) => Some(Box::new(Self::new(ty, oid)?)),
+            (Type::Array(ty), Some(oid)) => {
+                Some(Box::new(Self::fitting(ty, SqlType { oid, typmod, ..declared })?))
+            }
             _ => None,
         };
         let fits = match ty {
@@ -70,24 +93,38 @@ impl Datums {
             Type::Json => oid == pg_sys::JSONBOID,
             Type::Inet => oid == pg_sys::INETOID,
             Type::Array(_) => element.is_some(),
+            Type::Text => true,
             Type::Int8 if oid == pg_sys::TIDOID => true,
             _ => *ty == types::of_value(oid),
         };
         if !fits {
             return Err(Error::internal(format!("The engine gave {ty:?} for {}.", catalog::type_name(oid))));
         }
-        Ok(Self { element, ..Self::empty(ty, oid) })
+        let (words, nulls, arena, unfit) = Default::default();
+        Ok(Self {
+            ty: ty.clone(),
+            oid,
+            declared_oid: declared.oid,
+            typmod,
+            words,
+            nulls,
+            arena,
+            element,
+            unfit,
+        })
     }
 
-    fn empty(ty: &Type, oid: Oid) -> Self {
-        let (words, nulls, arena, element, unfit) = Default::default();
-        Self { ty: ty.clone(), oid, words, nulls, arena, element, unfit }
+    fn is_parsed(&self) -> bool {
+        matches!(self.ty, Type::Json | Type::Inet)
+            || self.ty == Type::Text
+                && !matches!(self.oid, pg_sys::TEXTOID | pg_sys::VARCHAROID | pg_sys::BPCHAROID)
     }
 
     /// Another for the same column, if filling it calls nothing in Postgres.
     pub fn for_any_thread(&self) -> Option<Self> {
         use Type::*;
         match self.ty {
+            _ if self.is_parsed() => None,
             Bytea | Opaque(_) | Json | Inet | Array(_) => None,
             Bool
             | Int2
@@ -103,7 +140,10 @@ impl Datums {
             | Time
             | Timestamp
             | Timestamptz
-            | Interval => Some(Self::empty(&self.ty, self.oid)),
+            | Interval => {
+                let (words, nulls, arena, element, unfit) = Default::default();
+                Some(Self { ty: self.ty.clone(), words, nulls, arena, element, unfit, ..*self })
+            }
         }
     }
 
@@ -175,7 +215,7 @@ impl Datums {
                     numeric::write(&Numeric::decode(values.value(row)), out)
                 });
             }
-            Type::Text => self.text(array),
+            Type::Text if !self.is_parsed() => self.text(array),
             Type::Bytea | Type::Opaque(_) => self.bytes(array),
             Type::Uuid => {
                 let values = array.as_fixed_size_binary();
@@ -190,10 +230,38 @@ impl Datums {
                     );
                 });
             }
-            Type::Json | Type::Inet => self.parsed(array),
+            Type::Text | Type::Json | Type::Inet => self.parsed(array),
             Type::Array(_) => self.arrays(array)?,
         }
+        if self.typmod >= 0 {
+            self.hold_to_modifier(array);
+        }
         Ok(())
+    }
+
+    fn hold_to_modifier(&mut self, array: &ArrayRef) {
+        let (rows, known) = ((0..array.len()).filter(|row| array.is_valid(*row)), self.unfit.len());
+        match self.ty {
+            Type::Text if !self.is_parsed() => {
+                let (texts, most) =
+                    (array.as_string_view(), (self.typmod as usize).saturating_sub(pg_sys::VARHDRSZ));
+                let is_long =
+                    |row: &usize| texts.value(*row).len() > most && texts.value(*row).chars().count() > most;
+                self.unfit.extend(rows.filter(is_long).map(|row| (row, Unfit::Length)));
+            }
+            Type::Time | Type::Timestamp | Type::Timestamptz => {
+                let (words, unit) = (&self.words, 10_i64.pow(6_u32.saturating_sub(self.typmod as u32)));
+                let is_finer = |row: &usize| {
+                    let micros = words[*row] as i64;
+                    !matches!(micros, i64::MIN | i64::MAX) && micros % unit != 0
+                };
+                self.unfit.extend(rows.filter(is_finer).map(|row| (row, Unfit::Precision)));
+            }
+            _ => {}
+        }
+        if self.unfit.len() > known {
+            self.unfit.sort_by_key(|(row, _)| *row);
+        }
     }
 
     fn is_null(&self, row: usize) -> bool {
@@ -269,21 +337,31 @@ impl Datums {
 
     /// Gives text to the type's input function.
     fn parsed(&mut self, array: &ArrayRef) {
-        let input = if self.ty == Type::Json { pg_sys::jsonb_in } else { pg_sys::inet_in };
+        let (mut function, mut parameter, mut input) =
+            (Oid::INVALID, Oid::INVALID, pg_sys::FmgrInfo::default());
+        // SAFETY: catalog lookups into locals.
+        unsafe {
+            pg_sys::getTypeInputInfo(self.oid, &mut function, &mut parameter);
+            pg_sys::fmgr_info(function, &mut input);
+        }
         for (row, text) in array.as_string_view().iter().enumerate() {
             let Some(text) = text else {
                 self.words.push(0);
                 continue;
             };
-            let Some(text) = std::ffi::CString::new(text).ok().filter(|_| !escapes_nul(text)) else {
+            let Some(text) =
+                std::ffi::CString::new(text).ok().filter(|_| self.ty != Type::Json || !escapes_nul(text))
+            else {
                 self.unfit
                     .push((row, if text.contains(OUTSIZED_VARIANT) { Unfit::Variant } else { Unfit::Text }));
                 self.words.push(0);
                 continue;
             };
-            // SAFETY: both functions take one C string.
-            let datum = unsafe { pgrx::direct_function_call_as_datum(input, &[Some(text.as_ptr().into())]) };
-            self.words.push(datum.map_or(0, Datum::value));
+            // SAFETY: the type's own input function, which only reads the string.
+            let datum = unsafe {
+                pg_sys::InputFunctionCall(&mut input, text.as_ptr().cast_mut(), parameter, self.typmod)
+            };
+            self.words.push(datum.value());
         }
     }
 
@@ -315,7 +393,7 @@ impl Datums {
                     1,
                     &mut (range.len() as i32),
                     &mut 1,
-                    element.oid,
+                    element.declared_oid,
                     length.into(),
                     by_value,
                     alignment,

@@ -109,7 +109,7 @@ impl Run {
         let columns = outputs
             .iter()
             .zip(&results)
-            .map(|(target, column)| Datums::new(&column.ty, query::value(target).sql_type().oid));
+            .map(|(target, column)| Datums::fitting(&column.ty, query::value(target).sql_type()));
         let name = |(target, column): (&&mut pg_sys::TargetEntry, &crate::plan::Column)| {
             translation.ids.name(column.id).map_or_else(|| tree::text(target.resname), str::to_owned)
         };

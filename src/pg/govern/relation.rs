@@ -4,7 +4,15 @@ use pgrx::PgRelation;
 use pgrx::pg_sys::{self, Oid};
 
 use crate::govern::policy::Declared;
-use crate::pg::{sources, sql, types};
+use crate::pg::{sources, sql, tree, types};
+
+unsafe extern "C-unwind" {
+    fn find_all_inheritors(
+        parent: Oid,
+        lock: pg_sys::LOCKMODE,
+        parents: *mut *mut pg_sys::List,
+    ) -> *mut pg_sys::List;
+}
 
 /// The most roles that a refusal names.
 const MOST_NAMED_ROLES: usize = 5;
@@ -21,6 +29,14 @@ pub fn label(relation: Oid) -> String {
 
 pub fn is_foreign(relation: Oid) -> bool {
     sources::kind(relation).is_some()
+}
+
+/// A table and all that inherit from it, each under `lock`.
+pub fn with_descendants(table: Oid, lock: u32) -> Vec<Oid> {
+    // SAFETY: a catalog lookup.
+    tree::oids(unsafe {
+        pg_sys::ffi::pg_guard_ffi_boundary(|| find_all_inheritors(table, lock as _, std::ptr::null_mut()))
+    })
 }
 
 /// The relation, locked against changes of its definition for as long as the transaction lasts.
@@ -63,7 +79,7 @@ pub fn column_named(relation: Oid, name: &str) -> Option<(i16, Oid, i32)> {
     (attnum > 0).then(|| column_type(relation, attnum)).map(|(oid, typmod)| (attnum, oid, typmod))
 }
 
-fn column_type(relation: Oid, attnum: i16) -> (Oid, i32) {
+pub fn column_type(relation: Oid, attnum: i16) -> (Oid, i32) {
     let (mut oid, mut typmod, mut collation) = (Oid::INVALID, -1, Oid::INVALID);
     // SAFETY: a catalog lookup into three locals, which raises an error if there is no such column.
     unsafe { pg_sys::get_atttypetypmodcoll(relation, attnum, &mut oid, &mut typmod, &mut collation) };
@@ -76,7 +92,7 @@ pub fn declared(relation: Oid, attnum: i16) -> Declared {
     Declared {
         name: column_name(relation, attnum),
         remote_name: sources::remote_column_name(relation, attnum),
-        ty: types::declared(oid, typmod),
+        declaration: types::declared(oid, typmod),
     }
 }
 

@@ -15,6 +15,7 @@ use crate::govern::policy::{Access, Decision};
 use crate::govern::refusal::Subject;
 use crate::pg::types;
 use crate::plan::Type;
+use crate::plan::typing::declaration::Declaration;
 
 pub struct Sight {
     store: Store,
@@ -73,11 +74,15 @@ impl Sight {
         let decision = self.decision(table)?;
         let access = decision.access(name, &mut || self.store.key()).ok()?;
         let (number, oid, typmod) = relation::column_named(table, name)?;
-        let ty = match types::declared(oid, typmod) {
+        let Declaration { ty, length } = types::declared(oid, typmod);
+        let ty = match ty {
             _ if !relation::is_foreign(table) => live::type_of(oid),
             // It may stand for a source's fractions, which a hash makes NULL.
-            Some(Type::Numeric) => Type::Float8,
-            declared => declared?,
+            Type::Numeric => Type::Float8,
+            _ if access.mask.as_ref().is_some_and(|mask| !mask.has_room_in(length)) => {
+                Type::Opaque(oid.to_u32())
+            }
+            declared => declared,
         };
         Some(SeenColumn {
             table,

@@ -221,8 +221,8 @@ fn stored_type(given: SqlType, scale: Option<i32>) -> (SqlType, bool) {
         let element = if may_round { SqlType::plain(pg_sys::TEXTOID) } else { element };
         return (SqlType { oid: catalog::array_type(element.oid), ..element }, false);
     }
-    let stored = match (types::declared(oid, typmod), types::of_value(oid)) {
-        (Some(Type::Decimal { .. }), _) => SqlType { oid, typmod, ..given },
+    let stored = match (types::declared(oid, typmod).ty, types::of_value(oid)) {
+        (Type::Decimal { .. }, _) => SqlType { oid, typmod, ..given },
         (_, Type::Numeric) => {
             let packed = i32::from(Type::WIDE_DIGITS) << 16 | scale.unwrap_or(Type::PLAIN_SCALE.into());
             return (SqlType { oid, typmod: packed + pg_sys::VARHDRSZ as i32, ..given }, scale.is_none());

@@ -124,10 +124,10 @@ fn of_node(node: Tree, mut trace: Trace) -> Trace {
     trace.may_read_rows |= may_read_rows(node);
     if is_expression(node) {
         let ty = node.sql_type();
-        trace.scale = match types::declared(types::base(ty.oid), ty.typmod) {
-            Some(Type::Int2 | Type::Int4 | Type::Int8) => Some(0),
-            Some(Type::Decimal { scale, .. }) => Some(scale.into()),
-            Some(Type::Numeric) => trace.scale,
+        trace.scale = match types::declared(types::base(ty.oid), ty.typmod).ty {
+            Type::Int2 | Type::Int4 | Type::Int8 => Some(0),
+            Type::Decimal { scale, .. } => Some(scale.into()),
+            Type::Numeric => trace.scale,
             _ => None,
         };
     }

@@ -1,4 +1,5 @@
-//! Carries `ALTER FOREIGN TABLE` over to the Iceberg table, if the foreign table is [`managed`].
+//! Carries `ALTER FOREIGN TABLE`, or a parent's `ALTER TABLE`, over to the Iceberg table, if the
+//! foreign table is [`managed`].
 //!
 //! One event trigger notes which field each column stands for, Postgres then alters the definition,
 //! and a second trigger puts the difference into the transaction's draft. A dump holds none of the
@@ -10,9 +11,9 @@ use std::collections::HashMap;
 use pgrx::pg_sys::{self, AlterTableType, ObjectType, Oid, RangeVar};
 use pgrx::{PgXactCallbackEvent, pg_extern, register_xact_callback};
 
-use super::create::{follow_type, new_column};
+use super::create::{new_column, note_fixed_scale};
 use super::local::{self, LAYOUT_OPTIONS, show_layout};
-use super::{drift, managed};
+use super::{drift, family, managed};
 use crate::error::{Error, Result, SqlState};
 use crate::govern::policy::Declared;
 use crate::iceberg::Table;
@@ -27,13 +28,14 @@ use crate::source::Kind;
 
 thread_local! {
     /// By the address of the statement's tree, since statements nest.
-    static UNDER_WAY: RefCell<HashMap<usize, Alteration>> = RefCell::default();
+    static UNDER_WAY: RefCell<HashMap<usize, Vec<Alteration>>> = RefCell::default();
 }
 
 /// What a statement asks that a comparison of definitions would not show.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Request {
     changes_columns: bool,
+    adds_columns: bool,
     /// The columns of `DROP NOT NULL`.
     loosened: Vec<String>,
     adds_not_null: bool,
@@ -44,6 +46,8 @@ struct Request {
 struct Alteration {
     table: Oid,
     request: Request,
+    /// If not, the table inherits the change, and its source must have the new columns already.
+    is_managed: bool,
     source_identity: String,
     /// Each column as it was, with the identity of its field.
     columns: Vec<(i16, Declared, Option<String>)>,
@@ -62,8 +66,9 @@ fn before_alter(call: pg_sys::FunctionCallInfo) {
         return;
     }
     let Some((name, request)) = Request::of(statement) else { return };
-    if let Some(alteration) = Alteration::begin(name, request).or_raise() {
-        UNDER_WAY.with_borrow_mut(|all| all.insert(key(statement), alteration));
+    let alterations = Alteration::all(name, request).or_raise();
+    if !alterations.is_empty() {
+        UNDER_WAY.with_borrow_mut(|all| all.insert(key(statement), alterations));
         register_xact_callback(PgXactCallbackEvent::Abort, || drop(UNDER_WAY.take()));
     }
 }
@@ -72,9 +77,7 @@ fn before_alter(call: pg_sys::FunctionCallInfo) {
 fn after_alter(call: pg_sys::FunctionCallInfo) {
     let begun = tree::triggering_statement(call)
         .and_then(|statement| UNDER_WAY.with_borrow_mut(|all| all.remove(&key(statement))));
-    if let Some(alteration) = begun {
-        alteration.finish().or_raise();
-    }
+    begun.into_iter().flatten().try_for_each(Alteration::finish).or_raise();
 }
 
 impl Request {
@@ -92,6 +95,7 @@ impl Request {
                 | AlterTableType::AT_DropColumn
                 | AlterTableType::AT_AlterColumnType => {
                     request.changes_columns = true;
+                    request.adds_columns |= command.subtype == AlterTableType::AT_AddColumn;
                 }
                 AlterTableType::AT_DropNotNull => request.loosened.push(tree::text(command.name)),
                 AlterTableType::AT_SetNotNull => request.adds_not_null = true,
@@ -123,16 +127,23 @@ impl Request {
 }
 
 impl Alteration {
-    /// `None` if the statement is to change the definition alone.
-    fn begin(name: *mut RangeVar, request: Request) -> Result<Option<Self>> {
-        let find = |lock: u32| {
-            let missing_ok = pg_sys::RVROption::RVR_MISSING_OK;
-            // SAFETY: the name is from the statement's tree.
-            unsafe {
-                pg_sys::RangeVarGetRelidExtended(name, lock as _, missing_ok, None, std::ptr::null_mut())
+    fn all(name: *mut RangeVar, request: Request) -> Result<Vec<Self>> {
+        let table = family::find(name, pg_sys::NoLock);
+        let inherited = Request { adds_not_null: false, options: Vec::new(), ..request.clone() };
+        let mut all = Vec::from_iter(Self::named(name, table, request)?);
+        if inherited.concerns_source() {
+            for member in family::descendants(name, table)? {
+                let is_managed = managed::standing(member)?.manages.is_some();
+                if is_managed || inherited.adds_columns {
+                    all.push(Self::begin(member, inherited.clone(), is_managed)?);
+                }
             }
-        };
-        let table = find(pg_sys::NoLock);
+        }
+        Ok(all)
+    }
+
+    /// `None` if the statement is to change that table's definition alone.
+    fn named(name: *mut RangeVar, table: Oid, request: Request) -> Result<Option<Self>> {
         if super::kind(table) != Some(Kind::Iceberg) {
             return Ok(None);
         }
@@ -154,10 +165,12 @@ impl Alteration {
         if !request.concerns_source() {
             return Ok(None);
         }
+        family::lock(name, table)?;
+        Self::begin(table, request, true).map(Some)
+    }
+
+    fn begin(table: Oid, request: Request, is_managed: bool) -> Result<Self> {
         managed::require_unrestricted()?;
-        if find(pg_sys::AccessExclusiveLock) != table {
-            return Err(Error::new(SqlState::SERIALIZATION_FAILURE, "the table was replaced concurrently"));
-        }
         let source = govern::open_source(table)?;
         let column = |(attnum, field): (i16, Option<usize>)| {
             (
@@ -167,20 +180,27 @@ impl Alteration {
             )
         };
         let columns = govern::source_fields(table, &source)?.into_iter().map(column).collect();
-        Ok(Some(Self { table, request, source_identity: source.identity().to_owned(), columns }))
+        Ok(Self { table, request, is_managed, source_identity: source.identity().to_owned(), columns })
     }
 
     fn finish(self) -> Result<()> {
         let table = self.table;
+        let present: Vec<_> = relation::attributes(table).iter().map(|column| column.number).collect();
+        let is_new = |attnum: &i16| self.columns.iter().all(|(old, ..)| old != attnum);
+        let added: Vec<_> = present.iter().copied().filter(is_new).collect();
+        if !self.is_managed {
+            let fields = govern::source_fields(table, &govern::open_source(table)?)?;
+            let lacking = fields.iter().find(|(attnum, field)| added.contains(attnum) && field.is_none());
+            return lacking.map_or(Ok(()), |(attnum, _)| {
+                Err(family::source_lacks(table, &relation::column_name(table, *attnum)))
+            });
+        }
         let mut edit = write::edit(table)?;
         let (standing, identity) = (managed::standing(table)?, &edit.draft.base().identity);
         // The columns' fields are those of the table that the statement found.
         standing.require_managing(table, &self.source_identity)?;
         standing.require_managing(table, identity)?;
 
-        let present: Vec<_> = relation::attributes(table).iter().map(|column| column.number).collect();
-        let is_new = |attnum: &i16| self.columns.iter().all(|(old, ..)| old != attnum);
-        let added: Vec<_> = present.iter().copied().filter(is_new).collect();
         let mut changes = Changes { draft: &mut edit.draft, made: Vec::new() };
         // A column may be dropped once the new layout has let go of it, and its name then used again.
         let layout = || self.layout_changes();
@@ -204,7 +224,7 @@ impl Alteration {
                 drift::point_column(table, attnum, &name)?;
             }
         }
-        added.iter().try_for_each(|attnum| follow_type(table, *attnum, &source))?;
+        added.iter().for_each(|attnum| note_fixed_scale(table, *attnum));
         show_layout(table, &source)?;
         made.iter().try_for_each(|what| managed::record("alter source", table, what))
     }
@@ -260,14 +280,20 @@ impl Alteration {
                 changes.make(Change::MakeOptional(name.clone()), format!("make column {name} optional"))?;
             }
             // Plain `numeric` reads any decimal field as it is.
-            let is_plain = new.ty == Some(Type::Numeric) && matches!(field.ty, Some(Type::Decimal { .. }));
-            if new.ty != old.ty && new.ty != field.ty && !is_plain {
-                let ty = new_column(self.table, *attnum)?.ty;
-                if new.ty.is_none() {
-                    return Err(Error::unsupported(format!("cannot limit the length of column \"{name}\"")));
-                }
+            let is_plain = *new.declaration.ty.scalar() == Type::Numeric
+                && matches!(field.ty.as_ref().map(Type::scalar), Some(Type::Decimal { .. }));
+            let ty = new_column(self.table, *attnum)?.ty;
+            let is_stored =
+                [&new.declaration.ty, &ty].contains(&field.ty.as_ref().unwrap_or(&old.declaration.ty));
+            let is_field_type =
+                new.declaration.length.is_none() && Some(&new.declaration.ty) == field.ty.as_ref();
+            if new.declaration != old.declaration && !is_stored && !is_plain {
                 changes
                     .make(Change::WidenColumn { name: name.clone(), ty }, format!("widen column {name}"))?;
+            } else if !new.declaration.keeps(&old.declaration) && !is_field_type {
+                return Err(Error::unsupported(format!("cannot narrow the type of column \"{name}\""))
+                    .detail("Postgres does not check or convert the rows of a foreign table.")
+                    .hint("Add a column of the new type, fill it with UPDATE, and drop this one."));
             }
             if new.name != old.name && new.name != name {
                 let what = format!("rename column {name} to {}", new.name);

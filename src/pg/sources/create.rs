@@ -5,17 +5,16 @@
 use std::sync::Arc;
 
 use pgrx::pg_extern;
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys::Oid;
 
 use super::local::{alter_locally, show_layout};
 use super::{embedded, managed};
 use crate::error::{Error, Result, SqlState};
-use crate::govern::holds;
 use crate::iceberg::Table;
 use crate::iceberg::write::{self, Definition, NewColumn};
 use crate::pg::govern::relation;
 use crate::pg::report::{self, OrRaise};
-use crate::pg::sql::{self, Snapshot, identifier, literal};
+use crate::pg::sql::{self, Snapshot, literal};
 use crate::pg::{types, wait};
 use crate::plan::Type;
 use crate::source::validate::is_true;
@@ -58,7 +57,7 @@ fn create(table: Oid) -> Result<()> {
     let is_new = create_if_missing(&address, definition)?;
     let source = open(super::latest_address(table)?)?;
     if is_new {
-        follow_types(table, &source)?;
+        relation::attributes(table).iter().for_each(|column| note_fixed_scale(table, column.number));
     } else {
         let Address { schema_name, table_name, server, .. } = &address;
         let message =
@@ -105,57 +104,36 @@ fn create_if_missing(address: &Address, definition: Definition) -> Result<bool> 
     }
 }
 
-/// Whether the column is `NOT NULL`, and its type as SQL spells it.
-fn declaration(table: Oid, attnum: i16) -> Result<(bool, String)> {
-    const COLUMN: &str = "
-        SELECT attnotnull, format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = $1::oid AND attnum = $2::int";
-    let rows = sql::read(Snapshot::Fresh, COLUMN, &[&table.to_u32().to_string(), &attnum.to_string()])?;
-    let row = rows.first().ok_or_else(|| Error::internal("a column has been dropped"))?;
-    Ok((row.is_true(0), row.text(1)?.to_owned()))
+/// The type in which Iceberg holds a column. One that it has no match for is held as text.
+fn stored_type(table: Oid, attnum: i16) -> Type {
+    let (oid, typmod) = relation::column_type(table, attnum);
+    let (base, typmod) = types::base_with_modifier(oid, typmod);
+    let (_, typmod) = types::base_with_modifier(types::element(base).unwrap_or(base), typmod);
+    let declared = types::declared(base, typmod).ty;
+    let scalar = match declared.scalar() {
+        Type::Numeric if typmod < 0 => PLAIN_NUMERIC,
+        Type::Int2 => Type::Int4,
+        Type::Numeric | Type::Json | Type::Inet | Type::Interval | Type::Opaque(_) => Type::Text,
+        same => same.clone(),
+    };
+    if matches!(declared, Type::Array(_)) { Type::Array(Arc::new(scalar)) } else { scalar }
 }
 
 /// The Iceberg column for a foreign table's column.
 pub fn new_column(table: Oid, attnum: i16) -> Result<NewColumn> {
-    let (declared, (is_required, spelled)) = (relation::declared(table, attnum), declaration(table, attnum)?);
-    let ty = match spelled.as_str() {
-        "numeric" => Some(PLAIN_NUMERIC),
-        _ if spelled.starts_with("character varying(") && spelled.ends_with(')') => Some(Type::Text),
-        _ => declared.ty,
-    };
-    let Some(ty) = ty else {
-        // SAFETY: a catalog lookup.
-        let base = types::base(unsafe { pg_sys::get_atttype(table, attnum) });
-        let nearest = match types::of_value(types::element(base).unwrap_or(base)) {
-            Type::Opaque(_) => Type::Text,
-            known => known,
-        };
-        let brackets = if types::element(base).is_some() { "[]" } else { "" };
-        let nearest = types::sql_name(&nearest).replace("pg_catalog.", "");
-        let message = format!("column \"{}\" has type {spelled}, which Iceberg lacks", declared.name);
-        return Err(Error::unsupported(message).hint(format!("Declare it as {nearest}{brackets}.")));
-    };
-    Ok(NewColumn { name: declared.remote_name, ty, is_required, comment: None })
+    const REQUIRED: &str =
+        "SELECT FROM pg_attribute WHERE attrelid = $1::oid AND attnum = $2::int AND attnotnull";
+    let rows = sql::read(Snapshot::Fresh, REQUIRED, &[&table.to_u32().to_string(), &attnum.to_string()])?;
+    let name = super::remote_column_name(table, attnum);
+    Ok(NewColumn { name, ty: stored_type(table, attnum), is_required: !rows.is_empty(), comment: None })
 }
 
-/// Retypes the columns that cannot hold all that another engine may write to their fields.
-fn follow_types(table: Oid, source: &Table) -> Result<()> {
-    relation::attributes(table).iter().try_for_each(|column| follow_type(table, column.number, source))
-}
-
-pub fn follow_type(table: Oid, attnum: i16, source: &Table) -> Result<()> {
-    let column = relation::declared(table, attnum);
-    let field = source.fields.iter().find(|field| field.name == column.remote_name);
-    let Some(stored) = field.and_then(|field| field.ty.as_ref()) else { return Ok(()) };
-    let (name, new) = (&column.name, types::sql_name(stored));
-    let notice = |message| Error::new(SqlState::DATATYPE_MISMATCH, message);
-    if column.ty == Some(Type::Numeric) {
+/// Says so if a new column is a plain `numeric`.
+pub fn note_fixed_scale(table: Oid, attnum: i16) {
+    let (column, stored) = (relation::declared(table, attnum), stored_type(table, attnum));
+    if *column.declaration.ty.scalar() == Type::Numeric && *stored.scalar() == PLAIN_NUMERIC {
+        let message = format!("column \"{}\" is stored as {}", column.name, types::sql_name(&stored));
         let detail = "Values read back with that scale, and one with more digits is an error.";
-        report::notice(notice(format!("column \"{name}\" is stored as {new}")).detail(detail));
-    } else if !column.ty.is_some_and(|declared| holds(&declared, stored)) {
-        let (_, old) = declaration(table, attnum)?;
-        alter_locally(table, &format!("ALTER COLUMN {} TYPE {new}", identifier(name)))?;
-        let new = new.replace("pg_catalog.", "");
-        report::notice(notice(format!("column \"{name}\" has type {new}, since Iceberg lacks {old}")));
+        report::notice(Error::new(SqlState::DATATYPE_MISMATCH, message).detail(detail));
     }
-    Ok(())
 }

@@ -5,16 +5,17 @@ use pgrx::iter::TableIterator;
 use pgrx::pg_sys::{self, Oid};
 use pgrx::{name, pg_extern};
 
-use super::definition;
 use super::local::alter_locally;
+use super::{definition, family};
 use crate::error::{Error, Result, SqlState};
-use crate::govern::holds;
+use crate::govern::policy::Declared;
 use crate::pg::govern::{self, relation};
 use crate::pg::report::OrRaise;
 use crate::pg::sql::{self, Snapshot, identifier, literal};
 use crate::pg::types;
-use crate::source::Field;
+use crate::plan::typing::declaration::Reading;
 use crate::source::names::{SYSTEM_COLUMNS, local_names, truncated};
+use crate::source::{Field, Kind};
 
 /// A column's name, what happened to it, and why.
 type Change = (String, &'static str, String);
@@ -47,7 +48,7 @@ fn refresh(table: Oid) -> Result<Vec<Change>> {
     const MAY_REFRESH: &str = "
         SELECT FROM pg_class WHERE oid = $1::oid
            AND (pg_has_role($2::oid, relowner, 'USAGE') OR pg_has_role($2::oid, 'weir_steward', 'USAGE'))";
-    super::require_kind(table)?;
+    let kind = super::require_kind(table)?;
     let key = table.to_u32().to_string();
     if sql::read(Snapshot::Fresh, MAY_REFRESH, &[&key, &super::current_user()])?.is_empty() {
         let message = format!("must be owner of foreign table {} or a steward", relation::label(table));
@@ -61,7 +62,7 @@ fn refresh(table: Oid) -> Result<Vec<Change>> {
     let (mut changes, mut remaining) = (Vec::new(), Vec::new());
     for (attnum, field) in govern::source_fields(table, &source)? {
         let field = field.map(|field| &source.fields()[field]).filter(|field| field.ty.is_some());
-        changes.extend(follow_type(table, attnum, field)?);
+        changes.extend(follow_type(table, kind, attnum, field)?);
         remaining.extend(field.map(|field| (attnum, field)));
     }
     changes.extend(follow_names(table, &remaining)?);
@@ -83,7 +84,7 @@ fn refresh(table: Oid) -> Result<Vec<Change>> {
 }
 
 /// Drops a column that has no field, and retypes one that cannot hold its field's values.
-fn follow_type(table: Oid, attnum: i16, field: Option<&Field>) -> Result<Option<Change>> {
+fn follow_type(table: Oid, kind: Kind, attnum: i16, field: Option<&Field>) -> Result<Option<Change>> {
     const USERS: &str = "
         SELECT string_agg(DISTINCT coalesce(pg_describe_object('pg_class'::regclass, r.ev_class, 0),
                                             pg_describe_object(d.classid, d.objid, 0)), ', ')
@@ -97,13 +98,25 @@ fn follow_type(table: Oid, attnum: i16, field: Option<&Field>) -> Result<Option<
         None => {
             ("dropped", format!("DROP COLUMN {name}"), "The source has no such column to read.".to_owned())
         }
-        Some((_, stored)) if column.ty.is_some_and(|declared| holds(&declared, stored)) => return Ok(None),
+        Some((field, stored))
+            if still_reads(table, &column, field, column.declaration.reading(stored, kind))? =>
+        {
+            return Ok(None);
+        }
         Some((field, stored)) => (
             "retyped",
             format!("ALTER COLUMN {name} TYPE {}", types::sql_name(stored)),
             format!("Its type at the source is {}.", field.remote_type),
         ),
     };
+    if let Some(parent) = family::column_parent(table, attnum)? {
+        let remedy = format!("Change the source, alter {parent}, or detach this table from it.");
+        return Ok(Some((
+            column.name,
+            "kept",
+            format!("{detail} It is inherited, so it cannot be {change}. {remedy}"),
+        )));
+    }
     let users = sql::read(Snapshot::Fresh, USERS, &[&table.to_u32().to_string(), &attnum.to_string()])?;
     if let Some(users) = users.first().and_then(|row| row.get(0)) {
         return Ok(Some((
@@ -114,6 +127,23 @@ fn follow_type(table: Oid, attnum: i16, field: Option<&Field>) -> Result<Option<
     }
     alter_locally(table, &action)?;
     Ok(Some((column.name, change, detail)))
+}
+
+/// A type that is narrower than its field's stays if the field has not changed since its review.
+fn still_reads(table: Oid, column: &Declared, field: &Field, reading: Option<Reading>) -> Result<bool> {
+    const UNCHANGED: &str = "
+        SELECT FROM weir.classification WHERE (relation, attname, path, remote_type) = ($1::oid, $2, '{}', $3)";
+    let Some(reading) = reading else { return Ok(false) };
+    // Iceberg has nothing narrower for a `smallint`.
+    if !reading.is_narrowed() || super::kind(table) == Some(Kind::Iceberg) {
+        return Ok(true);
+    }
+    Ok(!sql::read(
+        Snapshot::Fresh,
+        UNCHANGED,
+        &[&table.to_u32().to_string(), &column.name, &field.remote_type],
+    )?
+    .is_empty())
 }
 
 fn follow_names(table: Oid, columns: &[(i16, &Field)]) -> Result<Vec<Change>> {

@@ -110,11 +110,50 @@ fn import(
             options.into(),
         )
     };
-    let addresses = chosen.map(locate).collect::<Result<Vec<_>>>()?;
+    let mut addresses = Vec::new();
+    for table in chosen {
+        let address = locate(table)?;
+        if is_imported(local_schema, &table.1, &address)? {
+            let message = format!("foreign table \"{}\" already exists, skipping", address.label);
+            let hint =
+                format!("To follow its source, run SELECT weir.refresh({}).", sql::literal(&address.label));
+            report::notice(Error::new(SqlState::DUPLICATE_TABLE, message).hint(hint));
+        } else {
+            addresses.push(address);
+        }
+    }
     match (server.kind, selection) {
         (Kind::Iceberg, Selection::Except(_)) => create_readable_tables(addresses),
         _ => create_tables(server.kind, &addresses),
     }
+}
+
+/// Whether the local name is taken by a foreign table over that very table.
+fn is_imported(schema: &str, name: &str, address: &Address) -> Result<bool> {
+    let (schema, name) = (sql::c_string(schema)?, sql::c_string(name)?);
+    // SAFETY: catalog lookups, which give the invalid OID for a name that is free.
+    let table =
+        unsafe { pg_sys::get_relname_relid(name.as_ptr(), pg_sys::get_namespace_oid(schema.as_ptr(), true)) };
+    if super::kind(table) != Some(address.server.kind) {
+        return Ok(false);
+    }
+    let own = super::unlocated(table)?;
+    Ok((&own.server.name, &own.schema_name, &own.table_name)
+        == (&address.server.name, &address.schema_name, &address.table_name))
+}
+
+/// ClickHouse lists no columns for a view that takes parameters.
+fn create_table(address: &Address, table: &Description) -> Result<()> {
+    if table.fields.is_empty() && address.server.kind == Kind::ClickHouse {
+        let message = format!("view \"{}.{}\" is left out", address.schema_name, address.table_name);
+        report::notice(
+            Error::unsupported(message)
+                .detail("ClickHouse shows no columns for it, as for any view that takes parameters.")
+                .hint("In ClickHouse, create a view that calls it with values, and import that."),
+        );
+        return Ok(());
+    }
+    sql::run(&definition::create_table(address, table))
 }
 
 /// Names each table that it leaves out. It is an error if that is all of them.
@@ -130,9 +169,7 @@ fn create_readable_tables(addresses: Vec<Address>) -> Result<()> {
     let has_readable = described.iter().any(|(_, outcome)| outcome.is_ok());
     for (address, outcome) in described {
         match outcome {
-            Ok(tables) => {
-                tables.iter().try_for_each(|table| sql::run(&definition::create_table(&address, table)))?
-            }
+            Ok(tables) => tables.iter().try_for_each(|table| create_table(&address, table))?,
             Err(error) if has_readable => {
                 report::notice(error.hint("The other tables are imported without it."))
             }
@@ -147,10 +184,7 @@ fn create_tables(kind: Kind, addresses: &[Address]) -> Result<()> {
     if !addresses.iter().map(|address| &address.table_name).eq(descriptions.iter().map(|table| &table.name)) {
         return Err(Error::internal("the source described other tables than those asked for"));
     }
-    addresses
-        .iter()
-        .zip(&descriptions)
-        .try_for_each(|(address, table)| sql::run(&definition::create_table(address, table)))
+    addresses.iter().zip(&descriptions).try_for_each(|(address, table)| create_table(address, table))
 }
 
 #[pg_extern]

@@ -7,6 +7,7 @@ mod definition;
 mod drift;
 mod embedded;
 mod executor;
+mod family;
 pub mod home;
 mod import;
 mod inspect;

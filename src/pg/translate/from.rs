@@ -7,7 +7,7 @@ use crate::govern;
 use crate::pg::executor::input::Statement;
 use crate::pg::planner::estimate::UNKNOWN_ROWS;
 use crate::pg::report::OrRaise;
-use crate::pg::tree::{self, Tree};
+use crate::pg::tree::{self, SqlType, Tree};
 use crate::pg::{self, query, types};
 use crate::plan::builder::Relation;
 use crate::plan::{Declined, Expr, Input, JoinKind, Node, Type};
@@ -161,8 +161,7 @@ impl Translator<'_> {
     fn foreign_table(&mut self, index: usize, entry: &mut RangeTblEntry) -> Moved<Node> {
         let mut columns = Vec::new();
         for (name, var) in query::source_columns(entry) {
-            let ty =
-                types::declared(var.vartype, var.vartypmod).unwrap_or_else(|| types::of_value(var.vartype));
+            let ty = types::of_column(var.vartype, var.vartypmod);
             columns.push((self.builder.ids.named(&name, ty), var.varattno as usize));
         }
         self.define(index, columns.iter().map(|(column, attnum)| (*attnum as i16, column.expr())));
@@ -178,13 +177,27 @@ impl Translator<'_> {
         let scan = if has_row_id { govern::scan_to_change } else { govern::scan };
         let governed = scan(&open.policy, &open.table, &mut self.builder.ids);
         let governed = governed.inspect_err(|error| pg::govern::refused(entry.relid, error)).or_raise();
-        let relation = self.builder.materialise(Relation { node: governed.node, outputs: governed.columns });
+        let mut outputs = governed.columns;
+        for (_, var) in query::source_columns(entry) {
+            if let Some(at) = open.attnums.iter().position(|attnum| *attnum == var.varattno) {
+                outputs[at] = self.parsed(outputs[at].clone(), Tree::of(var).sql_type());
+            }
+        }
+        let relation = self.builder.materialise(Relation { node: governed.node, outputs });
         self.define(index, open.attnums.iter().copied().chain([query::ROW_ID]).zip(relation.outputs));
         // Only the columns that the trial found to be read are bound. Pruning must remove the rest.
         let others = columns.iter().filter(|(_, attnum)| !open.attnums.contains(&(*attnum as i16)));
         let unbound: Vec<_> = others.map(|(column, _)| (column.id, Expr::null(column.ty.clone()))).collect();
         self.unbound.extend(unbound.iter().map(|(id, _)| *id));
         Ok(relation.node.extend(unbound))
+    }
+
+    /// A column's value, with the backend to parse it if the source has it as text.
+    fn parsed(&mut self, value: Expr, ty: SqlType) -> Expr {
+        if *value.ty.scalar() != Type::Text || *types::declared(ty.oid, ty.typmod).ty.scalar() == Type::Text {
+            return value;
+        }
+        self.add_callback(ty.param(1), vec![(value, ty.oid)], "the source holds it as text".into())
     }
 
     /// The rows of a statement over one range table entry, and its columns by attribute number.

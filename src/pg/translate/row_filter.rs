@@ -13,8 +13,7 @@ fn over_table(condition: Tree, mode: Mode<'_>) -> Moved<Expr> {
     let mut level = Level::new(tree::make(|_| {}));
     let has_subquery = condition.any(&mut |node, _| {
         if let Some(var) = node.get::<pg_sys::Var>().filter(|var| var.varattno > 0) {
-            let ty =
-                types::declared(var.vartype, var.vartypmod).unwrap_or_else(|| types::of_value(var.vartype));
+            let ty = types::of_column(var.vartype, var.vartypmod);
             level.columns.insert(
                 (var.varno as usize, var.varattno),
                 Column { id: ColumnId(var.varattno as u32), ty }.expr(),

@@ -62,7 +62,7 @@ pub unsafe extern "C-unwind" fn begin(
         let modification =
             start(node, &mut *target, Command::of(plan.operation), Planned::from_list(planned));
         if plan.operation == pg_sys::CmdType::CMD_INSERT {
-            defaults::check(relation.rd_id, &*(*(*node).ps.state).es_plannedstmt).or_raise();
+            defaults::check(relation.rd_id, relation.rd_id, &*(*(*node).ps.state).es_plannedstmt).or_raise();
         }
         let junk = |name: &std::ffi::CStr| {
             pg_sys::ExecFindJunkAttributeInTlist((*plan.plan.lefttree).targetlist, name.as_ptr())
@@ -90,19 +90,30 @@ pub unsafe extern "C-unwind" fn begin_insert(node: *mut ModifyTableState, target
                 "cannot move rows into foreign table \"{table}\" while updating it"
             )));
         }
+        let (table, plan) = ((*relation).rd_id, (*(*node).ps.state).es_plannedstmt.as_ref());
+        let parent = target.ri_RootResultRelInfo.as_ref().map(|root| (*root.ri_RelationDesc).rd_id);
+        let is_insert = (*node).operation == pg_sys::CmdType::CMD_INSERT;
         let named = pg_sys::ExecGetInsertedCols(target, (*node).ps.state);
         let is_given = |attnum: &i16| {
-            !target.ri_RootResultRelInfo.is_null()
-                || pg_sys::bms_is_member(
-                    i32::from(*attnum) - pg_sys::FirstLowInvalidHeapAttributeNumber,
-                    named,
-                )
-                || Tree::at(pg_sys::build_column_default(relation, (*attnum).into())).is_some()
+            let is_named =
+                pg_sys::bms_is_member(i32::from(*attnum) - pg_sys::FirstLowInvalidHeapAttributeNumber, named);
+            match parent {
+                Some(_) if !is_insert => true,
+                // With a plan that says no more, a view may have given it a value.
+                Some(parent) => defaults::comes_from_parent(plan, parent, table, *attnum)
+                    .unwrap_or(is_named || plan.is_some()),
+                None => {
+                    is_named || Tree::at(pg_sys::build_column_default(relation, (*attnum).into())).is_some()
+                }
+            }
         };
-        let written: Vec<_> =
-            rules::columns(&*relation).iter().map(|column| column.attnum).filter(is_given).collect();
-        let is_shown = !target.ri_returningList.is_null() || !target.ri_WithCheckOptions.is_null();
-        let shown = if is_shown { written.clone() } else { Vec::new() };
+        let all: Vec<_> = rules::columns(&*relation).iter().map(|column| column.attnum).collect();
+        let written = all.iter().copied().filter(is_given).collect();
+        let clauses = [target.ri_returningList, target.ri_WithCheckOptions];
+        let shown = all.into_iter().filter(|attnum| plan::mentions(&clauses, *attnum)).collect();
+        if let Some((parent, plan)) = parent.zip(plan) {
+            defaults::check(parent, table, plan).or_raise();
+        }
         start(node, target, Command::Insert, Planned { written, shown });
     }
 }

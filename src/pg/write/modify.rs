@@ -2,6 +2,7 @@
 //! so it never meets its own rows, and one that fails leaves nothing.
 
 mod merging;
+mod rounding;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
 use pgrx::pg_sys::{self, ModifyTableState, Oid, RelationData, TupleTableSlot};
 
+use self::rounding::Rounding;
 use super::direct::Feeder;
 use super::plan::Planned;
 use super::returning::Masker;
@@ -66,6 +68,7 @@ struct Written {
     name: String,
     is_required: bool,
     values: Collector,
+    rounding: Option<Rounding>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -199,12 +202,17 @@ impl Modification {
             names.into_iter().map(|(name, _)| name).collect(),
         )?;
 
-        let column = |attnum: &i16| {
+        let column = |(attnum, guarded): (&i16, &guard::Column)| {
             let column = declared.iter().find(|column| column.attnum == *attnum)?;
-            let (name, values) = (column.name().to_owned(), Collector::new(column.atttypid));
-            Some(Written { attnum: *attnum, name, is_required: column.attnotnull, values })
+            let values = Collector::storing(column.atttypid, column.atttypmod, &guarded.stored);
+            let rounding = match &table {
+                Table::ClickHouse(table) => table.second_digits(guarded.field).and_then(Rounding::to),
+                Table::Iceberg(_) => None,
+            };
+            let (name, is_required) = (column.name().to_owned(), column.attnotnull);
+            Some(Written { attnum: *attnum, name, is_required, values, rounding })
         };
-        let columns: Vec<_> = written.iter().filter_map(column).collect();
+        let columns: Vec<_> = written.iter().zip(&guard.columns).filter_map(column).collect();
         let types = columns
             .iter()
             .map(|column| column.values.ty.clone())
@@ -255,6 +263,9 @@ impl Modification {
     /// # Safety
     /// The subplan must have just given its first row.
     pub unsafe fn take_batches(&mut self) -> Result<Option<u64>> {
+        if self.columns.iter().any(|column| column.values.needs_datums()) {
+            return Ok(None);
+        }
         let target = |(column, position): (&Written, i16)| {
             if self.command == Command::Insert { column.attnum } else { position }
         };
@@ -274,13 +285,21 @@ impl Modification {
                 batch = filter_record_batch(&batch, &is_first)?;
             }
             written += batch.num_rows() as u64;
-            self.send(batch, &feeder.types)?;
+            self.send(self.rounded(&batch)?, &feeder.types)?;
         }
         if !subplan.instrument.is_null() {
             // SAFETY: adds to the count that EXPLAIN shows.
             unsafe { pg_sys::InstrUpdateTupleCount(subplan.instrument, given as f64 - 1.0) };
         }
         Ok(Some(written))
+    }
+
+    fn rounded(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let mut arrays = batch.columns().to_vec();
+        for (values, rounding) in arrays.iter_mut().zip(self.columns.iter().map(|column| column.rounding)) {
+            *values = rounding.map_or_else(|| values.clone(), |rounding| rounding.of_array(values));
+        }
+        batch_of(arrays, batch.num_rows())
     }
 
     /// Gives the row to return, or null if a join has met it before.
@@ -311,6 +330,9 @@ impl Modification {
                     return Ok(row);
                 }
                 self.row_ids.push(id);
+            }
+            for column in &self.columns {
+                column.rounding.into_iter().for_each(|rounding| rounding.in_slot(row, column.attnum));
             }
             self.checker.as_ref().map_or(Ok(()), |checker| checker.test(row))?;
             let (scratch, mut bytes) = (self.scratch, 0);

@@ -101,6 +101,13 @@ fn shown(statement: &Query) -> BTreeSet<i16> {
     attnums
 }
 
+/// Whether planned clauses may read a column of the table that is written.
+pub fn mentions(clauses: &[*mut List], attnum: i16) -> bool {
+    let is_column = |var: &mut pg_sys::Var| var.varattno == attnum || var.varattno == 0;
+    let reads = |clause: Tree| clause.any(&mut |node, _| node.get().is_some_and(is_column));
+    clauses.iter().copied().filter_map(Tree::at).any(reads)
+}
+
 /// For a table whose rows are changed, the columns of the whole row that anything looks at. `None`
 /// if that may be any. The rest need not be read: an UPDATE fetches them for itself.
 pub fn reads_for_change(statement: &Query, rel: &RelOptInfo, table: Oid) -> Option<BTreeSet<i16>> {

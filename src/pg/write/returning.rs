@@ -29,7 +29,8 @@ impl Masker {
             let declared = all.iter().find(|column| column.attnum == attnum);
             if let Some((masked, declared)) = masked.zip(declared) {
                 let datums = Datums::new(&masked.ty, declared.atttypid)?;
-                columns.push((attnum, Collector::new(declared.atttypid), masked, datums));
+                let raw = Collector::storing(declared.atttypid, declared.atttypmod, &masked.ty);
+                columns.push((attnum, raw, masked, datums));
             }
         }
         // SAFETY: the caller's promise.

@@ -10,8 +10,17 @@ use pgrx::pg_sys::{self, Datum, Oid, TupleTableSlot};
 
 use crate::error::{Error, Result, SqlState};
 use crate::pg::datum::{self, Reader};
-use crate::pg::types;
+use crate::pg::{catalog, sql, types};
 use crate::plan::Type;
+
+/// What is printed under these reads back the same under any.
+const NEUTRAL_SETTINGS: [(&CStr, &CStr); 5] = [
+    (c"DateStyle", c"ISO"),
+    (c"IntervalStyle", c"iso_8601"),
+    (c"extra_float_digits", c"3"),
+    (c"bytea_output", c"hex"),
+    sql::SAFE_SEARCH_PATH,
+];
 
 pub struct Collector {
     oid: Oid,
@@ -21,25 +30,86 @@ pub struct Collector {
 
 enum Values {
     Plain(Reader),
-    /// `jsonb` and `inet`, with the size of their text so far.
-    Printed(StringViewBuilder, usize),
+    /// With the size of their text so far.
+    Printed(Printer, StringViewBuilder, usize),
     /// The elements, their number, and each array's length.
     Lists(Box<Collector>, usize, Vec<Option<usize>>),
 }
 
+struct Printer {
+    output: Oid,
+    heeds_settings: bool,
+    drops_padding: bool,
+}
+
+impl Printer {
+    fn new(oid: Oid, typmod: i32) -> Self {
+        let (mut output, mut is_long) = (Oid::INVALID, false);
+        // SAFETY: a catalog lookup into two locals.
+        unsafe { pg_sys::getTypeOutputInfo(oid, &mut output, &mut is_long) };
+        let is_fixed = catalog::is_enum(oid)
+            || matches!(
+                oid,
+                pg_sys::JSONBOID | pg_sys::JSONOID | pg_sys::INETOID | pg_sys::BPCHAROID | pg_sys::NUMERICOID
+            );
+        Self { output, heeds_settings: !is_fixed, drops_padding: oid == pg_sys::BPCHAROID && typmod >= 0 }
+    }
+
+    /// Gives the text's size.
+    ///
+    /// # Safety
+    /// The datum must be of the printer's type.
+    unsafe fn print(&self, value: Datum, texts: &mut StringViewBuilder) -> usize {
+        // SAFETY: the caller's promise. An output function gives a C string.
+        let print = || unsafe { CStr::from_ptr(pg_sys::OidOutputFunctionCall(self.output, value)) };
+        let text = if self.heeds_settings { sql::with_settings(&NEUTRAL_SETTINGS, print) } else { print() };
+        let text = text.to_string_lossy();
+        texts.append_value(if self.drops_padding { text.trim_end_matches(' ') } else { &text });
+        text.len()
+    }
+}
+
 impl Collector {
     pub fn new(oid: Oid) -> Self {
-        let printed = || Values::Printed(StringViewBuilder::new(), 0);
-        let (ty, values) = match (oid, types::element(oid)) {
-            (pg_sys::JSONBOID, _) => (Type::Json, printed()),
-            (pg_sys::INETOID, _) => (Type::Inet, printed()),
-            (_, Some(element)) => {
-                let elements = Box::new(Self::new(element));
-                (Type::Array(Arc::new(elements.ty.clone())), Values::Lists(elements, 0, Vec::new()))
+        let oid = types::base(oid);
+        match (oid, types::element(oid)) {
+            (pg_sys::JSONBOID, _) => Self::printing(oid, -1, Type::Json),
+            (pg_sys::INETOID, _) => Self::printing(oid, -1, Type::Inet),
+            (_, Some(element)) => Self::listing(oid, Self::new(element)),
+            _ => Self { oid, ty: types::of_value(oid), values: Values::Plain(Reader::new(oid)) },
+        }
+    }
+
+    /// For a column that the source holds as `stored`. If that is text, any other type is printed.
+    pub fn storing(oid: Oid, typmod: i32, stored: &Type) -> Self {
+        let (oid, typmod) = types::base_with_modifier(oid, typmod);
+        match (stored, types::element(oid)) {
+            (Type::Array(stored), Some(element)) => {
+                Self::listing(oid, Self::storing(element, typmod, stored))
             }
-            _ => (types::of_value(oid), Values::Plain(Reader::new(oid))),
-        };
-        Self { oid, ty, values }
+            (Type::Text, _) if !matches!(oid, pg_sys::TEXTOID | pg_sys::VARCHAROID) => {
+                Self::printing(oid, typmod, Type::Text)
+            }
+            _ => Self::new(oid),
+        }
+    }
+
+    fn printing(oid: Oid, typmod: i32, ty: Type) -> Self {
+        Self { oid, ty, values: Values::Printed(Printer::new(oid, typmod), StringViewBuilder::new(), 0) }
+    }
+
+    fn listing(oid: Oid, elements: Self) -> Self {
+        let ty = Type::Array(Arc::new(elements.ty.clone()));
+        Self { oid, ty, values: Values::Lists(Box::new(elements), 0, Vec::new()) }
+    }
+
+    /// Whether only Postgres can give the values the form in which they are stored.
+    pub fn needs_datums(&self) -> bool {
+        match &self.values {
+            Values::Plain(_) => false,
+            Values::Printed(..) => self.ty == Type::Text,
+            Values::Lists(elements, ..) => elements.needs_datums(),
+        }
     }
 
     /// An error's message is only what the column cannot hold.
@@ -48,17 +118,13 @@ impl Collector {
     /// The datum must be of the collector's type. It is detoasted into the current memory context.
     #[inline]
     pub unsafe fn push(&mut self, value: Option<Datum>) -> Result<()> {
-        // SAFETY: the caller's promise. Both output functions give a C string.
+        // SAFETY: the caller's promise.
         unsafe {
             match (&mut self.values, value) {
                 (Values::Plain(reader), _) => reader.push(value),
-                (Values::Printed(texts, _), None) => texts.append_null(),
-                (Values::Printed(texts, bytes), Some(_)) => {
-                    let output = if self.ty == Type::Json { pg_sys::jsonb_out } else { pg_sys::inet_out };
-                    let text = pgrx::direct_function_call_as_datum(output, &[value]).unwrap_or(Datum::null());
-                    let text = CStr::from_ptr(text.cast_mut_ptr()).to_string_lossy();
-                    *bytes += text.len();
-                    texts.append_value(text);
+                (Values::Printed(_, texts, _), None) => texts.append_null(),
+                (Values::Printed(printer, texts, bytes), Some(value)) => {
+                    *bytes += printer.print(value, texts)
                 }
                 (Values::Lists(.., lengths), None) => lengths.push(None),
                 (Values::Lists(elements, count, lengths), Some(array)) => {
@@ -82,7 +148,7 @@ impl Collector {
     pub fn bytes(&self) -> usize {
         match &self.values {
             Values::Plain(reader) => reader.bytes,
-            Values::Printed(_, bytes) => *bytes,
+            Values::Printed(.., bytes) => *bytes,
             Values::Lists(elements, count, _) => elements.bytes() + count * size_of::<Datum>(),
         }
     }
@@ -94,7 +160,7 @@ impl Collector {
                 SqlState::DATETIME_FIELD_OVERFLOW => Error::new(error.state, "a time after the year 294247"),
                 _ => error,
             }),
-            Values::Printed(texts, bytes) => {
+            Values::Printed(_, texts, bytes) => {
                 *bytes = 0;
                 Ok(Arc::new(texts.finish()))
             }

@@ -8,6 +8,14 @@ impl Error {
         Self::new(SqlState::DIVISION_BY_ZERO, "division by zero")
     }
 
+    /// `place` says where the number is. It is never shown.
+    pub fn misfit(place: &str) -> Self {
+        Self::new(
+            SqlState::NUMERIC_VALUE_OUT_OF_RANGE,
+            format!("{place} holds a number that does not fit its declared type"),
+        )
+    }
+
     pub fn negative_root() -> Self {
         Self::new(SqlState::INVALID_ARGUMENT_FOR_POWER, "cannot take square root of a negative number")
     }

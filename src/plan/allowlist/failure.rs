@@ -40,6 +40,9 @@ impl Function {
             | Self::BitOr
             | Self::BitXor
             | Self::Unbounded
+            | Self::NarrowOrNull
+            | Self::PadTo(_)
+            | Self::CutTo(_)
             | Self::TrimPadding
             | Self::Length
             | Self::OctetLength

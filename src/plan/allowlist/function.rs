@@ -54,6 +54,16 @@ pub enum Function {
     /// greatest and least values of the decimal's precision become the infinities.
     Unbounded,
 
+    /// An integer or a decimal as a narrower one of the same scale, or 0 and 1 as a `Bool`. It raises
+    /// for any other, with this place in the message. The next three also take arrays, as it does.
+    Narrow(Arc<str>),
+    /// The same, but what does not fit becomes NULL.
+    NarrowOrNull,
+    /// Adds spaces to `Text` that has fewer characters.
+    PadTo(usize),
+    /// Keeps so many characters of `Text`.
+    CutTo(usize),
+
     /// Drops the trailing spaces of a `char(n)`.
     TrimPadding,
     /// `Text` to its `Int4` count of characters.
@@ -329,7 +339,9 @@ impl Function {
             Self::BitAnd => "&",
             Self::BitOr => "|",
             Self::BitXor => "#",
-            Self::Cast | Self::Midnight => "cast",
+            Self::Cast | Self::Midnight | Self::Narrow(_) | Self::NarrowOrNull => "cast",
+            Self::PadTo(_) => "bpchar",
+            Self::CutTo(_) => "varchar",
             Self::Fit { .. } | Self::Unbounded => "numeric",
             Self::TrimPadding => "text",
             Self::Length => "length",

@@ -1,5 +1,6 @@
 //! Builds expressions whose argument types agree, widening where they differ.
 
+pub mod declaration;
 mod literal;
 
 use std::sync::Arc;

@@ -12,14 +12,8 @@ use super::views;
 use crate::govern::mask::MaskKind;
 use crate::pg::govern::relation;
 use crate::pg::report::OrRaise;
-use crate::pg::tree;
 
 unsafe extern "C-unwind" {
-    fn find_all_inheritors(
-        parent: Oid,
-        lock: pg_sys::LOCKMODE,
-        parents: *mut *mut pg_sys::List,
-    ) -> *mut pg_sys::List;
     fn has_subclass(relation: Oid) -> bool;
 }
 
@@ -80,12 +74,8 @@ pub fn of(entry: &RangeTblEntry) -> Option<Rc<Family>> {
         return Some(known);
     }
     KNOWN.with_borrow_mut(|known| known.members.insert(entry.relid));
-    // SAFETY: a catalog lookup. It takes no lock, since Postgres locks only the members that it reads.
-    let members = tree::oids(unsafe {
-        pg_sys::ffi::pg_guard_ffi_boundary(|| {
-            find_all_inheritors(entry.relid, pg_sys::NoLock as _, std::ptr::null_mut())
-        })
-    });
+    // It takes no lock, since Postgres locks only the members that it reads.
+    let members = relation::with_descendants(entry.relid, pg_sys::NoLock);
     let (foreign, others): (Vec<_>, Vec<_>) =
         members.iter().partition(|member| relation::is_foreign(**member));
     // SAFETY: a catalog lookup.

@@ -66,7 +66,7 @@ pub fn only_bounds_size(node: Tree) -> bool {
         && matches!(calls::built_in_name(node).as_deref(), Some("varchar" | "numeric"));
     is_sizing && {
         let ty = node.sql_type();
-        matches!(types::declared(ty.oid, ty.typmod), Some(Type::Decimal { .. }))
+        matches!(types::declared(ty.oid, ty.typmod).ty, Type::Decimal { .. })
             || ty.oid == pg_sys::VARCHAROID && ty.typmod >= LONGEST_HASH_CHARS + pg_sys::VARHDRSZ as i32
     }
 }

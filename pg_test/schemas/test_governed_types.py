@@ -1,0 +1,76 @@
+"""Masks and row filters over columns whose declared type is narrower than the source's."""
+
+import pytest
+
+from governed import Hash, attempt, classify, every_way
+from rig.database import SERVERS
+
+STORED = "id int, org int, small int, short text, long text, padded text, level text, doc text"
+DECLARED = """id int, org smallint, small smallint, short varchar(5), long email, padded char(40),
+  level level, doc jsonb"""
+MISFITS = (70000, "too long", "x" * 50, "x" * 50, "secret", "{secret")
+ROWS = [
+    (1, 1, 7, "ann", "ann@example.com", "ann", "low", '{"a": 1}'),
+    (2, 2, *MISFITS),
+    (3, 70001, *MISFITS),
+]
+COLUMNS = ["small", "short", "long", "padded", "level", "doc"]
+
+
+@pytest.fixture(scope="module")
+def db(module_db):
+    db = module_db
+    db.run("CREATE TYPE level AS ENUM ('low', 'high')")
+    db.run("CREATE DOMAIN email AS varchar(40) NOT NULL CHECK (VALUE LIKE '%@%')")
+    for mask in ("redact", "hash", "partial", "truncate", "null"):
+        db.run(f"INSERT INTO weir.classes VALUES ('by_{mask}', '{mask}', false)")
+    db.reader = db.role("reader")
+    return db
+
+
+@pytest.fixture
+def table(db, source, tmp_name):
+    db.table(tmp_name, STORED, ROWS, sources=[source], approve=False)
+    table = f"{source}.{tmp_name}"
+    db.run(
+        f"DROP FOREIGN TABLE {table}; CREATE FOREIGN TABLE {table} ({DECLARED})"
+        f" SERVER {SERVERS[source]} OPTIONS (schema_name '{db.name}');"
+        f" GRANT SELECT, INSERT ON {table} TO PUBLIC"
+    )
+    return table
+
+
+def test_a_hidden_row_raises_nothing(db, source, table):
+    classify(db, table, {})
+    policy = f"SELECT weir.create_row_policy('own', '{table}', '{db.reader}', $$%s$$)"
+    seen = [(1, 1, 7, "ann", "ann@example.com", "ann".ljust(40), "low", {"a": 1})]
+    for condition in ("id = 1", "org = 1", "org IS NULL OR org = 1", "padded = 'ann'"):
+        for way in every_way(db, db.reader, source, policy % condition):
+            assert db.rows(f"TABLE {table}") == seen, way
+            for test in ("small + 1 > 0", "level = 'low'", "doc ? 'a'", "small = 7"):
+                assert db.value(f"SELECT count(*) FROM {table} WHERE {test}") == 1, way
+
+
+@pytest.mark.parametrize("mask", ["redact", "hash", "partial", "truncate", "null"])
+def test_a_masked_value_fits_its_type_and_raises_nothing(db, source, table, mask):
+    classify(db, table, dict.fromkeys(["org", *COLUMNS], f"by_{mask}"))
+    hashed, listed = Hash(db), ", ".join(COLUMNS)
+    digests = hashed.text("ann@example.com"), hashed.text("ann").ljust(40)
+    redacted = (None, "[reda", "[redacted]", "[redacted]".ljust(40), None, None)
+    first = {
+        "redact": redacted,
+        "truncate": redacted,
+        "hash": (hashed.integer(7), None, *digests, None, None),
+        "partial": (None, "****", "a****@example.com", "****".ljust(40), None, None),
+        "null": (None,) * 6,
+    }[mask]
+    for way in every_way(db, db.reader, source):
+        rows = db.rows(f"SELECT {listed} FROM {table} ORDER BY id")
+        assert len(rows) == 3 and rows[0] == first, way
+        assert attempt(db, f"SELECT id FROM {table} WHERE level = 'low'").sqlstate == "42501"
+        if mask == "hash":
+            assert attempt(db, f"SELECT id FROM {table} WHERE short = 'ann'").sqlstate == "42501"
+    for _ in every_way(db, db.reader, source):
+        values = """4, 1, 7, 'ann', 'ann@example.com', 'ann', 'low', '{"a": 1}'"""
+        assert db.rows(f"INSERT INTO {table} VALUES ({values}) RETURNING {listed}") == [first]
+    db.run(f"ANALYZE {table}")
