@@ -31,6 +31,7 @@ ALL: list[Suite] = [
     queries.lookup,
     queries.files,
     queries.clickhouse,
+    queries.executor,
     queries.copy,
     queries.masks,
     connections.crowd,

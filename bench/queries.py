@@ -1,6 +1,7 @@
 """Suites that race queries against a peer."""
 
 import re
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from bench.dataset import Dataset
 from bench.measure import Contender, Fetch, Rows, Target, race, verdict
 from bench.run import Run
 from demo import steps as demo_steps
-from rig import postgres, seaweed
+from executor.remote import collection_sql, executor_sql
+from rig import cluster, postgres, seaweed
 from rig.database import SOURCES
 from rig.session import Session, left_to_postgres, literal
 
@@ -162,6 +164,30 @@ def clickhouse(run: Run) -> None:
         times = run.race(dataset, entrants)
     over = [name for name, (weir, direct) in times.items() if weir > direct * 1.1 + 3]
     print(f"Target within 10% plus 3 ms: {verdict(not over)}", *(over and ["by", *over]))
+
+
+def executor(run: Run) -> None:
+    """TPC-H scale 1 on Iceberg: in the engine, and on an executor of one node and of two"""
+    dataset = run.dataset(workloads.TPCH)
+    with ExitStack() as stack:
+        nodes = stack.enter_context(cluster.two_nodes())
+        nodes.on_each(collection_sql("lake", "warehouse"))
+        alone, one, two = (stack.enter_context(dataset.open(suffix=s)) for s in ("", "_1", "_2"))
+        # An executor keeps no columns, so neither does the engine that it is compared with.
+        for session in (alone, one, two):
+            session.run("SET weir.cache_size = 0")
+        for session in (one, two):
+            session.run(executor_sql(nodes.urls[0], "lake", "warehouse", is_cluster=session is two))
+        sessions = {"two nodes": two, "one node": one, "engine": alone}
+        times = run.race(dataset, [contenders.postgres(*each) for each in sessions.items()])
+        queries = dataset.workload.queries()
+        if kept := [name for name in times if "s3Cluster" not in two.plan(queries[name])]:
+            print("Nothing was sent of", *kept)
+        nodes.on_each("SYSTEM FLUSH LOGS")
+        shares = nodes.on_each(
+            "SELECT sum(read_rows) FROM system.query_log WHERE NOT is_initial_query"
+        )
+        print("Rows read for the cluster, by node:", *(f"{int(rows):,}" for rows in shares))
 
 
 def copy(run: Run) -> None:

@@ -316,8 +316,6 @@ def pipelines(page):
 
 @script
 def scale_out(page):
-    if engine.IS_SERVER:
-        pytest.skip("an executor needs ClickHouse 26.11")
     db = page.start_afresh(without="events")
     db.run("CREATE SCHEMA billing")
     copies.write_iceberg(db.catalog, (db.name, "usage"), pa.table({"n": [1, 2, 3]}))
@@ -329,20 +327,25 @@ def scale_out(page):
         "COLLECTION lake": f"COLLECTION {db.name}",
         "collection 'lake'": f"collection '{db.name}'",
     }
-    collection, *grants, _ = page.take("CREATE NAMED COLLECTION").split(";")
-    for grant in grants:
-        # The embedded engine has no grants, so it only parses them.
-        db.clickhouse(f"SELECT formatQuery($${grant}$$)")
-    db.clickhouse(collection)
+    if engine.RELEASE != "25.8":
+        pytest.skip("needs a server that has grants and can be an executor")
+    page.replacements |= {"ON lake TO": f"ON {db.name} TO", "TO weir": f"TO {db.name}"}
+    db.clickhouse(f"CREATE USER {db.name} IDENTIFIED BY 'secret' SETTINGS readonly = 2")
     try:
+        for statement in page.take("CREATE NAMED COLLECTION").split(";")[:-1]:
+            db.clickhouse(statement)
         page.sql("CREATE SERVER compute")
+        db.run(
+            f"ALTER USER MAPPING FOR PUBLIC SERVER compute OPTIONS (SET user '{db.name}', SET password 'secret')"
+        )
         db.run("ALTER SERVER lake OPTIONS (executor_min_rows '0')")
         total = "SELECT sum(n) FROM billing.usage"
-        assert "icebergS3" in db.plan(total) and db.value(total) == 6
+        assert "FROM s3(" in db.plan(total) and db.value(total) == 6
         db.run("DELETE FROM billing.usage WHERE n = 1")
         page.shows("Not Sent", db.plan(total))
     finally:
-        db.clickhouse(f"DROP NAMED COLLECTION {db.name}")
+        db.clickhouse(f"DROP USER {db.name}")
+        db.clickhouse(f"DROP NAMED COLLECTION IF EXISTS {db.name}")
 
 
 @script

@@ -1,30 +1,33 @@
 """The SQL cases and generated queries, with all that can go to the executor sent there.
 
+The executor is a cluster of two nodes, where the release has a server.
 WEIR_EXECUTOR_QUERIES=600 runs every case and that many generated queries, and `-s` shows counts.
 """
 
 import os
+from contextlib import nullcontext
 
 import pytest
 
-from executor.remote import executor
+from executor.remote import executor, needs_executor
 from generator import compare
 from generator.choices import Choices
 from generator.queries import Builder
-from rig import cases
+from rig import cases, clickhouse, cluster
 from rig.home import CHECKOUT
 
 LONG_RUN = int(os.environ.get("WEIR_EXECUTOR_QUERIES", 0))
 CASES = [c for file in sorted(CHECKOUT.glob("pg_test/cases/*.sql")) for c in cases.read(file)]
 
-pytestmark = [pytest.mark.timeout(3600)] if LONG_RUN else []
+pytestmark = [needs_executor, *([pytest.mark.timeout(3600)] if LONG_RUN else [])]
 
 
 @pytest.fixture(scope="module")
 def ready():
-    with compare.comparer() as comparer:
+    two_nodes = cluster.two_nodes() if clickhouse.IS_SERVER else nullcontext()
+    with two_nodes as nodes, compare.comparer() as comparer:
         plain, governed = comparer.databases
-        with executor(plain) as first, executor(governed) as second:
+        with executor(plain, nodes=nodes) as first, executor(governed, nodes=nodes) as second:
             yield comparer, (first, second)
 
 
@@ -56,6 +59,20 @@ def test_cases(ready):
     print(f"{len(chosen)} cases, {sent} of them with work in ClickHouse")
     assert not failures, "\n\n".join(failures)
     assert sent > len(chosen) / 2
+
+
+def test_a_subquery_and_join_keys_find_their_rows_on_every_node(ready):
+    comparer, (remote, _) = ready
+    db = comparer.databases[0]
+    for query in (
+        "SELECT count(*) FROM orders WHERE customer_id IN (SELECT id FROM customers WHERE active)",
+        "SELECT count(*) FROM orders o WHERE quantity = 1"
+        " OR EXISTS (SELECT FROM customers c WHERE c.id = o.customer_id AND active)",
+        "SELECT o.id FROM orders o JOIN heap.customers c ON c.id = o.customer_id"
+        " WHERE c.tier = 1 AND o.quantity > 1",
+    ):
+        db.same(query, sources=["iceberg"], plan="any", pushdowns=["on"])
+        assert remote.statements(), query
 
 
 @pytest.mark.parametrize("policies", [0, 1], ids=["plain", "governed"])

@@ -8,9 +8,11 @@ from datetime import date, datetime
 import pyarrow as pa
 import pytest
 
-from executor.remote import executor
+from executor.remote import executor, needs_executor
 from lake.writer import Table, column, list_of, s3_client
 from rig import seaweed
+
+pytestmark = needs_executor
 
 ID, TEXT = column(1, "id", "long"), column(2, "s", "string")
 
@@ -118,6 +120,18 @@ def test_files_are_pruned_by_weir_and_a_damaged_one_is_an_error(trial, unique):
     assert ".parquet" not in trial.db.plan("SELECT sum(id) FROM t WHERE id = 3")
 
 
+def test_names_that_clickhouse_would_misread_stay_local(trial):
+    table = trial.table(ID, column(2, "a b", "long"))
+    table.commit(table.data(pa.table({"id": [1], "a b": [2]})))
+    trial.attach(table)
+    assert trial.kept('SELECT sum("a b") FROM t', "special characters in its name") == [(2,)]
+    table.location += "/{x,y}"
+    file = table.data(pa.table({"id": [2], "a b": [2]}))
+    table.location = table.location.removesuffix("/{x,y}")
+    table.commit(file)
+    assert trial.kept("SELECT sum(id) FROM t", "special characters in its files") == [(3,)]
+
+
 def test_nan_is_found_whatever_the_bounds_say(trial):
     table = trial.table(ID, column(2, "f", "double"))
     table.commit(table.data(pa.table({"id": [1, 2, 4], "f": [1.0, math.nan, -0.0]})))
@@ -133,17 +147,18 @@ def test_nan_is_found_whatever_the_bounds_say(trial):
 
 def test_times_from_the_first_year_to_the_last(trial):
     times = [datetime(1, 1, 1), datetime(1969, 12, 25, 3), datetime(9999, 12, 31, 23, 59, 59)]
+    dates = [date(1900, 1, 1), date(1969, 12, 25), date(2299, 12, 31)]
     table = trial.table(column(1, "ts", "timestamp"), column(2, "d", "date"))
     table.partition_by(("day", "ts"))
-    for time in times:
+    for time, d in zip(times, dates, strict=True):
         day = (time.date() - date(1970, 1, 1)).days
-        table.commit(table.data(pa.table({"ts": [time], "d": [time.date()]}), [day]))
+        table.commit(table.data(pa.table({"ts": [time], "d": [d]}), [day]))
     trial.attach(table)
     trial.remote.profile["session_timezone"] = "Asia/Tokyo"
     try:
-        for time in times:
-            query = f"SELECT ts, extract(year FROM d) FROM t WHERE ts = '{time}' AND d = '{time}'"
-            assert trial.sent(query) == [(time, time.year)]
+        for time, d in zip(times, dates, strict=True):
+            query = f"SELECT ts, extract(year FROM d) FROM t WHERE ts = '{time}' AND d = '{d}'"
+            assert trial.sent(query) == [(time, d.year)]
         query = "SELECT min(ts), max(ts::date) FROM t WHERE ts > '2000-01-01' AND d > '2000-01-01'"
         assert trial.sent(query) == [(times[2], times[2].date())]
         assert trial.sent("SELECT count(*) FROM t WHERE d < '2000-01-01'") == [(2,)]
@@ -170,7 +185,7 @@ def test_only_columns_that_never_changed_are_sent(trial):
         assert trial.kept(f"SELECT id FROM t WHERE {condition}", "renamed, retyped or") == [(1,)]
     assert trial.kept("SELECT sum(filled) FROM t", "a default") == [(14,)]
     trial.db.run("ALTER FOREIGN TABLE t OPTIONS (snapshot_id '1')")
-    assert trial.kept("SELECT id, added FROM t", "newer than the snapshot") == [(1, None)]
+    assert trial.sent("SELECT id, added FROM t WHERE id > 0") == [(1, None)]
 
 
 @pytest.mark.parametrize(
@@ -179,6 +194,8 @@ def test_only_columns_that_never_changed_are_sent(trial):
         (list_of(9, "long"), pa.array([None], pa.list_(pa.int64())), None, "of a type"),
         ("binary", pa.array([b"a"]), "\\x61", "of a type"),
         ("date", pa.array([2**31 - 1], pa.int32()).cast(pa.date32()), "infinity", "the years"),
+        ("date", pa.array([date(2300, 1, 1)]), "2300-01-01", "the years"),
+        ("uuid", pa.array([bytes(16)], pa.uuid()), str(uuid.UUID(int=0)), "of a type"),
         ("timestamp", pa.array([2**63 - 1], pa.timestamp("us")), "infinity", "the years"),
     ],
 )

@@ -2,10 +2,12 @@
 
 import pytest
 
-from executor.remote import executor
+from executor.remote import executor, needs_executor
 from governed import CANARY, acting, add_analyst, add_people, add_seen_copy
 from lake.front import Response, serving, store
 from rig import clickhouse, seaweed
+
+pytestmark = needs_executor
 
 TOTAL = "SELECT sum(id) FROM iceberg.numbers"
 
@@ -148,19 +150,27 @@ def test_a_cluster_is_named_in_the_table_function(db, remote):
     details = []
     db.connection.add_notice_handler(lambda notice: details.append(notice.message_detail))
     db.run(TOTAL)
-    assert f"icebergS3Cluster('absent', `{db.name}`" in remote.front.requests[0].body.decode()
+    call = f"s3Cluster('absent', `{db.name}`".encode()
+    assert any(call in request.body for request in remote.front.requests)
     assert "CLUSTER_DOESNT_EXIST" in details[0]
 
 
-def test_a_profile_cannot_choose_another_snapshot(db, remote):
-    remote.profile["iceberg_timestamp_ms"] = "4000000000000"
-    assert_local(db, remote, 'server "compute"')
+def test_an_older_release_is_not_used(db, remote):
+    version = clickhouse.query("SELECT version()").strip()
+
+    def older(request):
+        response = remote.front.answer(request)
+        return Response(response.status, response.body.replace(version, b"25.3.1.1"))
+
+    with serving(older) as front:
+        db.run(f"ALTER SERVER compute OPTIONS (SET url '{front.url}')")
+        assert_local(db, remote, "is older than ClickHouse 25.8")
 
 
 @pytest.mark.parametrize(("user", "is_sent"), [("tuner", True), ("reader", False)])
 def test_read_only_users(db, user, is_sent):
-    if clickhouse.url() != clickhouse.front_url():
-        pytest.skip("needs the users of the rig's front")
+    if clickhouse.url() != clickhouse.own_url():
+        pytest.skip("needs the users of the rig's server")
     db.run(f"""
         ALTER SERVER compute OPTIONS (SET url '{clickhouse.url()}');
         ALTER USER MAPPING FOR PUBLIC SERVER compute

@@ -209,7 +209,7 @@ def fill(cluster: postgres.Cluster, db: Session) -> str:
     password = clickhouse.USERS["reader"].password
     db.run(f"""
         CREATE SERVER events FOREIGN DATA WRAPPER weir_clickhouse
-          OPTIONS (url '{clickhouse.front_url()}');
+          OPTIONS (url '{clickhouse.own_url()}');
         CREATE USER MAPPING FOR PUBLIC SERVER events OPTIONS (user 'reader', password '{password}');
         UPDATE weir.classes SET mask = 'partial' WHERE class = 'email';
         INSERT INTO weir.classes VALUES ('handle', 'hash')""")
@@ -267,7 +267,7 @@ def reads(cluster: postgres.Cluster) -> list[dict[str, object]]:
 
 def portable(dump: str) -> str:
     """Without this machine's address, and what an older Postgres does not know."""
-    dump = dump.replace(clickhouse.front_url(), CLICKHOUSE).replace(",MAINTAIN,", ",")
+    dump = dump.replace(clickhouse.own_url(), CLICKHOUSE).replace(",MAINTAIN,", ",")
     return re.sub(r"(?m)^(\\(un)?restrict .*|SET transaction_timeout = 0;)\n", "", dump)
 
 

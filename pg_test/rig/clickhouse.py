@@ -44,9 +44,6 @@ def own_url(scheme: str = "http") -> str:
     return f"{scheme}://{LOOPBACK}:{saved_ports(DAEMON.directory)[scheme]}"
 
 
-front_url = own_url
-
-
 def url() -> str:
     return os.environ.get("WEIR_CLICKHOUSE_URL") or own_url()
 

@@ -1,5 +1,8 @@
-//! An Iceberg table that ClickHouse reads from the store, with credentials of its own.
+//! An Iceberg table whose data files ClickHouse reads from the store, with credentials of its own.
+//!
+//! Weir names each file, so ClickHouse reads no metadata, and cannot choose another snapshot.
 
+use std::fmt::Write;
 use std::sync::Arc;
 
 use super::Table;
@@ -8,30 +11,32 @@ use super::profile::Profile;
 use super::sql::{identifier, string};
 use super::types::Stored;
 use crate::error::{Error, Result, SqlState};
-use crate::iceberg::{self, Handover};
-use crate::plan::{Scan, Type};
-use crate::source::{Address, Server};
+use crate::iceberg::{self, DataFile, Handover};
+use crate::plan::{Node, Scan, ScanColumn, Type};
+use crate::source::{self, Address, Server};
 
-/// The release that the tests compare. Those before it have had wrong answers mended.
-const OLDEST_RELEASE: (u32, u32) = (26, 11);
+/// Earlier releases take a list of files for a pattern, and skip a file that is missing.
+const OLDEST_RELEASE: (u32, u32) = (25, 8);
 
 const SETTINGS: [&str; 8] = [
-    // Its pruning has dropped rows that match, so Weir lists the files instead.
-    "use_iceberg_partition_pruning = 0",
-    "use_iceberg_manifest_list_partition_pruning = 0",
-    // These two have failed on files from before a column was added.
+    // A file from before a column was added gives NULL for it.
+    "input_format_parquet_allow_missing_columns = 1",
+    "input_format_parquet_case_insensitive_column_matching = 0",
+    // These two have failed on such files.
     "optimize_move_to_prewhere = 0",
     "optimize_functions_to_subcolumns = 0",
     // A file that is empty or missing must be an error.
     "s3_skip_empty_files = 0",
     "s3_ignore_file_doesnt_exist = 0",
-    // Neither a directory's name nor a snapshot's summary may stand in for the files.
+    // A file's name is only a name.
     "use_hive_partitioning = 0",
-    "optimize_trivial_count_query = 0",
+    "allow_archive_path_syntax = 0",
 ];
 
-/// A longer list of files is not sent. ClickHouse then skips by each file's footer.
-const MAX_LIST_BYTES: usize = 100_000;
+/// Room for the names of some 50,000 files in one statement.
+pub const MAX_LISTED_BYTES: usize = 6 << 20;
+/// Those, and the rest of the statement.
+const MAX_QUERY_BYTES: &str = "8000000";
 
 #[derive(Debug)]
 pub struct Lake {
@@ -39,76 +44,146 @@ pub struct Lake {
     handover: Handover,
 }
 
-impl Lake {
-    /// The table as an item of `FROM`, and the conditions on its files.
-    pub(super) fn source(&self, alias: &str, pruned_for: Option<&Scan>) -> (String, Vec<String>) {
-        // Whatever the manifests say by the time ClickHouse reads them, it stays in the directory.
-        let directory = string(&self.handover.directory);
-        let mut filters =
-            vec![format!("startsWith({alias}._path, {directory}) AND position({alias}._path, '/../') = 0")];
-        if let Some(names) = pruned_for.and_then(|scan| self.table.file_names(scan)) {
-            // No file has an empty name, and a list must have an item.
-            let names: Vec<_> =
-                [""].into_iter().chain(names.iter().map(String::as_str)).map(string).collect();
-            let listed = format!("{alias}._file IN ({})", names.join(", "));
-            filters.extend((listed.len() <= MAX_LIST_BYTES).then_some(listed));
+/// The length of the names of files in a statement.
+#[derive(Default)]
+pub struct Listed {
+    pub bytes: usize,
+    /// What they count as against its limits. Whether a statement can be sent must not depend on hidden
+    /// rows, so under a row filter all the table's files count.
+    pub counted_bytes: usize,
+}
+
+impl Listed {
+    pub fn beneath(node: &Node) -> Self {
+        if let Node::Scan(scan @ Scan { table: source::Table::ClickHouse(table), .. }) = node
+            && let Some(lake) = &table.lake
+        {
+            let bytes = lake.names(&lake.table.files(scan)).len();
+            let counted_bytes =
+                if scan.hides_rows { lake.names(lake.table.data_files()).len() } else { bytes };
+            return Self { bytes, counted_bytes };
         }
-        let from = format!("{} AS {alias}", self.function());
-        match self.pin() {
-            None => (from, filters),
-            Some(pin) => {
-                let filters = filters.join(" AND ");
-                (format!("(SELECT * FROM {from} WHERE {filters} SETTINGS {pin}) AS {alias}"), Vec::new())
-            }
+        node.inputs().into_iter().map(Self::beneath).fold(Self::default(), |sum, one| Self {
+            bytes: sum.bytes + one.bytes,
+            counted_bytes: sum.counted_bytes + one.counted_bytes,
+        })
+    }
+}
+
+/// Whether `s3Cluster` reads any table of the subtree. It sends the other nodes only the text of its
+/// `SELECT`: they lack the request's sets, and a second `s3Cluster` inside `IN` finds no rows there.
+pub fn is_on_cluster(node: &Node) -> bool {
+    match node {
+        Node::Scan(Scan { table: source::Table::ClickHouse(table), .. }) => {
+            table.lake.as_ref().is_some_and(|lake| lake.option("executor_cluster").is_some())
+        }
+        _ => node.inputs().into_iter().any(is_on_cluster),
+    }
+}
+
+impl Lake {
+    fn option(&self, name: &str) -> Option<&str> {
+        self.table.address.server.options.get(name).map(String::as_str)
+    }
+
+    /// The files that pruning leaves for a scan, as an item of `FROM`. Without a scan, a mark stands for them.
+    pub(super) fn source(&self, alias: &str, pruned_for: Option<&Scan>) -> (String, Vec<String>) {
+        let function = match pruned_for.map(|scan| (scan, self.table.files(scan))) {
+            None => self.function("{…}", "format = 'Parquet'"),
+            Some((scan, files)) if files.is_empty() => format!("null({})", self.structure(scan)),
+            Some((scan, files)) => self.reading(&self.names(&files), scan),
+        };
+        (format!("{function} AS {alias}"), Vec::new())
+    }
+
+    fn reading(&self, names: &str, scan: &Scan) -> String {
+        let structure = self.structure(scan);
+        self.function(names, &format!("format = 'Parquet', structure = {structure}"))
+    }
+
+    /// The files' paths beneath the table's directory, as a part of a URL.
+    fn names(&self, files: &[Arc<DataFile>]) -> String {
+        let encoded = |file: &Arc<DataFile>| {
+            self.handover.beneath(file).bytes().fold(String::new(), |mut name, byte| {
+                match byte {
+                    b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'/' | b'.' | b'_' | b'-' | b'=' => {
+                        name.push(byte.into())
+                    }
+                    // Writing to a string cannot fail.
+                    _ => drop(write!(name, "%{byte:02X}")),
+                }
+                name
+            })
+        };
+        match files {
+            [file] => encoded(file),
+            _ => format!("{{{}}}", Vec::from_iter(files.iter().map(encoded)).join(",")),
         }
     }
 
-    fn function(&self) -> String {
-        let option = |name| self.table.address.server.options.get(name);
-        let call = match option("executor_cluster") {
-            Some(cluster) => format!("icebergS3Cluster({}, ", string(cluster)),
-            None => "icebergS3(".to_owned(),
+    fn function(&self, names: &str, format: &str) -> String {
+        let call = match self.option("executor_cluster") {
+            Some(cluster) => format!("s3Cluster({}, ", string(cluster)),
+            None => "s3(".to_owned(),
         };
         format!(
-            "{call}{}, filename = {}, SETTINGS iceberg_metadata_file_path = {})",
-            identifier(option("executor_collection").map_or("", String::as_str)),
-            string(&self.handover.relative_directory),
-            string(&format!("metadata/{}", self.handover.metadata_file)),
+            "{call}{}, filename = {}, compression = 'none', {format})",
+            identifier(self.option("executor_collection").unwrap_or_default()),
+            string(&format!("{}{names}", self.handover.relative_directory)),
         )
     }
 
-    /// The settings that choose the snapshot, where the metadata file's name does not.
-    fn pin(&self) -> Option<String> {
-        // ClickHouse remembers a metadata file by its name alone.
-        let cache =
-            if self.handover.is_named_uniquely { "" } else { ", use_iceberg_metadata_files_cache = 0" };
-        self.handover.snapshot_id.map(|id| format!("iceberg_snapshot_id = {id}{cache}"))
+    /// The columns that the scan reads, in the types that [`Table::in_lake`] gives them.
+    fn structure(&self, scan: &Scan) -> String {
+        let column = |read: &ScanColumn| {
+            let field = &self.table.fields[read.field];
+            let ty = match field.ty.as_ref()? {
+                Type::Bool => "Bool".to_owned(),
+                Type::Int4 => "Int32".to_owned(),
+                Type::Date => "Date32".to_owned(),
+                Type::Int8 => "Int64".to_owned(),
+                Type::Float4 => "Float32".to_owned(),
+                Type::Float8 => "Float64".to_owned(),
+                Type::Decimal { precision, scale } => format!("Decimal({precision}, {scale})"),
+                Type::Text => "String".to_owned(),
+                Type::Timestamp | Type::Timestamptz => "DateTime64(6, 'UTC')".to_owned(),
+                _ => return None,
+            };
+            Some(format!("{} Nullable({ty})", identifier(&field.name)))
+        };
+        let mut columns = Vec::from_iter(scan.columns.iter().filter_map(column));
+        columns.sort();
+        columns.dedup();
+        if columns.is_empty() {
+            // A table must have a column, which the files may lack.
+            columns.push("`no column` Nullable(Int32)".to_owned());
+        }
+        string(&columns.join(", "))
     }
 
-    /// Reads one row's path, which shows that ClickHouse answers and finds the very same table.
+    /// Asks for one file's path, which shows that ClickHouse answers and finds the very same table.
     async fn try_out(&self, executor: &Server) -> Result<Profile> {
-        let settings = SETTINGS.into_iter().map(str::to_owned).chain(self.pin()).collect::<Vec<_>>();
-        let sql = format!(
-            "SELECT [{}, toString(getSetting('iceberg_snapshot_id') != 0 OR \
-             getSetting('iceberg_timestamp_ms') != 0), (SELECT _path FROM {} LIMIT 1 SETTINGS {})]",
-            Profile::sql(),
-            self.function(),
-            settings.join(", "),
-        );
-        let rows = Connection::to(executor)?.rows(&sql).await;
-        let row = rows.map_err(|failure| failure.report(&executor.name))?.concat();
-        let [profile, travels, path] = row.as_slice() else {
-            return Err(super::failure::not_clickhouse(&executor.name));
+        let connection = Connection::to(executor)?;
+        // No service that sleeps can be an executor, and the engine can do without one.
+        connection.note_answer();
+        let row = async |sql: String, settings: &[&str]| -> Result<String> {
+            let rows = connection.rows_under(&sql, settings).await;
+            Ok(rows.map_err(|failure| failure.report(&executor.name))?.concat().concat())
         };
-        let mut profile = Profile::parse(profile, &executor.name)?;
+        let first = self.table.data_files().get(..1).unwrap_or_default();
+        let source = self.function(&self.names(first), "format = 'One', structure = 'dummy UInt8'");
+        let (profile, path) = futures::join!(
+            row(format!("SELECT [{}]", Profile::sql()), &[]),
+            row(format!("SELECT [_path] FROM {source} LIMIT 1"), &SETTINGS)
+        );
+        let mut profile = Profile::parse(&profile?, &executor.name)?;
         let obstacle = if profile.release < OLDEST_RELEASE {
             format!("is older than ClickHouse {}.{}", OLDEST_RELEASE.0, OLDEST_RELEASE.1)
-        } else if travels != "0" {
-            "has a user whose settings choose a snapshot".to_owned()
-        } else if !self.table.has_data_file(path) {
+        } else if !self.table.has_data_file(&path?) {
             "finds the table's files under other paths".to_owned()
         } else {
             profile.settings.extend(SETTINGS.map(str::to_owned));
+            profile.request_settings.push(("max_query_size", MAX_QUERY_BYTES));
             return Ok(profile);
         };
         Err(Error::new(

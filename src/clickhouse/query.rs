@@ -75,7 +75,11 @@ impl Query {
 
     /// The statement, with the key filters that have been published so far, and without its settings.
     pub fn sql(&self) -> String {
-        sql::shown(&self.node).unwrap_or_else(|_| self.current()).sql
+        let shown = sql::shown(&self.node).map(|statement| statement.sql);
+        // An executor's statement lists files, which depend on hidden rows.
+        shown.unwrap_or_else(
+            |why| if self.statement.table.lake.is_some() { why.0 } else { self.current().sql },
+        )
     }
 
     fn current(&self) -> Statement {

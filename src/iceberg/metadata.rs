@@ -124,7 +124,6 @@ pub struct Snapshot {
     /// Version 1 may list the manifests here instead.
     pub manifests: Option<Vec<String>>,
     pub summary: Option<Properties>,
-    schema_id: Option<i32>,
     key_id: Option<String>,
 }
 
@@ -323,14 +322,6 @@ impl Metadata {
             && self.schemas.iter().all(|schema| {
                 NestedField::parse_all(&schema.fields, 0).is_ok_and(|fields| fields.iter().all(agrees))
             })
-    }
-
-    /// Whether the schema that a snapshot was written under has a top-level field.
-    pub fn snapshot_has(&self, snapshot_id: i64, id: i32) -> bool {
-        let schema_id = self.snapshot(snapshot_id).ok().and_then(|snapshot| snapshot.schema_id);
-        let schema = self.schemas.iter().find(|schema| schema_id.is_some() && schema.schema_id == schema_id);
-        let fields = schema.and_then(|schema| NestedField::parse_all(&schema.fields, 0).ok());
-        fields.is_some_and(|fields| fields.iter().any(|field| field.id == id))
     }
 
     pub fn is_partitioned_by(&self, id: i32) -> bool {

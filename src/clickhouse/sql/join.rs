@@ -17,8 +17,9 @@ impl Writer {
         if only_tests && right.fault.is_some() {
             return Declined::because("a subquery's condition can fail");
         }
-        let is_lookup =
-            join.residual.is_empty() && join.keys.iter().all(|key| key.nulls == Nulls::NeverMatch);
+        let is_lookup = !self.is_on_cluster
+            && join.residual.is_empty()
+            && join.keys.iter().all(|key| key.nulls == Nulls::NeverMatch);
         let mut joined = match &join.kind {
             JoinKind::Semi if is_lookup && !join.builds_left => {
                 let (mut left, test) = self.lookup(join, left, right)?;

@@ -42,6 +42,7 @@ use select::Select;
 use term::{Cell, Cells, Term};
 
 use super::Table;
+use super::lake::{Listed, MAX_LISTED_BYTES, is_on_cluster};
 use super::types::Stored;
 use crate::error::Error;
 use crate::plan::allowlist::Function;
@@ -99,11 +100,12 @@ pub enum Decimals {
     Narrow,
 }
 
-/// Which files of an Iceberg table a statement reads.
+/// How a statement gives the files of an Iceberg table.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Files {
+    /// A mark stands for them.
     #[default]
-    All,
+    Marked,
     /// Those that Weir's pruning leaves. They depend on hidden rows, so the statement is never shown.
     Pruned,
 }
@@ -112,12 +114,11 @@ pub fn statement(node: &Node, decimals: Decimals) -> Written<Statement> {
     // ClickHouse's caches know a condition by its text, so no two sets may have one name.
     let suffix = format!("_{}", uuid::Uuid::new_v4().simple());
     statement_over(node, decimals, Files::Pruned, &suffix)
-        .or_else(|_| statement_over(node, decimals, Files::All, &suffix))
 }
 
 /// The statement as EXPLAIN shows it.
 pub fn shown(node: &Node) -> Written<Statement> {
-    statement_over(node, Decimals::Narrow, Files::All, "")
+    statement_over(node, Decimals::Narrow, Files::Marked, "")
 }
 
 fn statement_over(node: &Node, decimals: Decimals, files: Files, set_suffix: &str) -> Written<Statement> {
@@ -127,6 +128,7 @@ fn statement_over(node: &Node, decimals: Decimals, files: Files, set_suffix: &st
         return Declined::because("a numeric quotient that is only output is faster in the engine");
     }
     let mut writer = Writer { decimals, files, set_suffix: set_suffix.to_owned(), ..Writer::default() };
+    writer.is_on_cluster = is_on_cluster(node);
     personal::add_columns(node, &mut writer.personal);
     let select = writer.node(node)?;
     if writer.may_overflow && writer.sends_early {
@@ -175,6 +177,7 @@ pub fn can_filter(predicate: &Expr) -> bool {
 struct Writer {
     decimals: Decimals,
     files: Files,
+    is_on_cluster: bool,
     table: Option<Arc<Table>>,
     /// The errors that faults stand for, by number.
     faults: Vec<Error>,
@@ -240,7 +243,13 @@ impl Writer {
         // Arrow needs distinct names, and two outputs may be one expression.
         let named = outputs.iter().enumerate().map(|(at, output)| format!("{output} AS r{}", at + 1));
         sql += &select.render(&named.collect::<Vec<_>>());
-        if sql.len() > if self.sets.is_empty() { MAX_STATEMENT_BYTES } else { MAX_FIELD_BYTES } {
+        let listed = if self.files == Files::Pruned { Listed::beneath(node) } else { Listed::default() };
+        let own_bytes = sql.len().saturating_sub(listed.bytes);
+        let fits = match self.sets.is_empty() {
+            true => own_bytes <= MAX_STATEMENT_BYTES && listed.counted_bytes <= MAX_LISTED_BYTES,
+            false => own_bytes + listed.counted_bytes <= MAX_FIELD_BYTES,
+        };
+        if !fits {
             return Declined::because("the statement would be too long for ClickHouse");
         }
         let Self { awaits_keys, may_overflow, faults, sets, .. } = self;

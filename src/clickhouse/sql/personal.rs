@@ -68,6 +68,9 @@ impl Writer {
 
     /// Gives the name of a set of `items`, which are literals that `term` can equal.
     pub(super) fn value_set(&mut self, term: &Term, items: &[String]) -> Written<String> {
+        if self.is_on_cluster {
+            return Declined::because("personal values would reach the cluster's nodes only as text");
+        }
         let ty = set_type(term)?;
         let bare = |item: &String| match term.form {
             Form::Decimal(_) => item.trim_matches('\'').to_owned(),

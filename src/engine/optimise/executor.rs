@@ -69,10 +69,7 @@ impl Sender {
         let named = |Declined(obstacle)| Declined(format!("{} {obstacle}", address.label));
         let root = address.server.options.get("executor_location").map_or("", String::as_str);
         let handover = table.handover(root).map_err(named)?;
-        scan.columns
-            .iter()
-            .try_for_each(|read| table.check_handover(&handover, read.field))
-            .map_err(named)?;
+        scan.columns.iter().try_for_each(|read| table.check_handover(read.field)).map_err(named)?;
         let remote = self.connected.entry(address.clone()).or_insert_with(|| (self.connect)(table, handover));
         scan.table = source::Table::ClickHouse(remote.clone()?);
         Ok(())
