@@ -172,3 +172,19 @@ def test_no_node_of_a_cluster_logs_them(db):
         nodes.on_each("SYSTEM FLUSH LOGS")
         for log in nodes.on_each("SELECT * FROM system.query_log"):
             assert "_values_1" in log and "u17" not in log
+
+
+@pytest.mark.parametrize("condition", [f"email = '{EMAIL}'", "email LIKE 'u17@%' AND plan = '2'"])
+def test_so_do_a_row_policy_s_constants(db, tmp_name, condition):
+    role = db.role(tmp_name)
+    with db.trial():
+        db.run(
+            f"SELECT weir.create_row_policy('own', 'clickhouse.people', '{role}', $1)", [condition]
+        )
+        db.run(f"GRANT USAGE ON SCHEMA clickhouse TO {role}")
+        db.run(f"GRANT SELECT ON clickhouse.people TO {role}")
+        db.run(f"SET LOCAL ROLE {role}")
+        query = "SELECT id FROM clickhouse.people"
+        assert db.rows(query) == [(17,)]
+        (text,) = (line for line in db.plan(query).splitlines() if "Remote SQL" in line)
+        assert is_clean(text) and " WHERE " in text

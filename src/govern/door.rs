@@ -205,9 +205,7 @@ impl<'a> Door<'a> {
             return read.column.clone();
         }
         let column = self.ids.named(name, ty);
-        let is_shown_raw =
-            |(declared, access): &(Declared, Access)| declared.name == name && !access.raw.is_empty();
-        let personal = masked || self.policy.columns.iter().any(is_shown_raw);
+        let personal = masked || self.policy.personal.contains(name);
         self.read.push(ScanColumn { column: column.clone(), field, masked, personal });
         column
     }

@@ -47,6 +47,8 @@ pub struct Policy {
     /// What its last scan learned of a ClickHouse table's past.
     pub history: Option<String>,
     pub columns: Vec<(Declared, Access)>,
+    /// All the table's columns that have a class with a mask, whoever reads them.
+    pub personal: BTreeSet<String>,
     pub scopes: Vec<Scope>,
     pub filter: Option<RowFilter>,
 }

@@ -46,6 +46,7 @@ use super::lake::{Listed, MAX_LISTED_BYTES, is_on_cluster};
 use super::types::Stored;
 use crate::error::Error;
 use crate::plan::allowlist::Function;
+use crate::plan::personal::add_columns;
 use crate::plan::{ColumnSet, Declined, Expr, Node, Op, Scan, Type};
 
 type Written<T> = Result<T, Declined>;
@@ -129,7 +130,7 @@ fn statement_over(node: &Node, decimals: Decimals, files: Files, set_suffix: &st
     }
     let mut writer = Writer { decimals, files, set_suffix: set_suffix.to_owned(), ..Writer::default() };
     writer.is_on_cluster = is_on_cluster(node);
-    personal::add_columns(node, &mut writer.personal);
+    add_columns(node, &mut writer.personal);
     let select = writer.node(node)?;
     if writer.may_overflow && writer.sends_early {
         return statement_over(node, Decimals::Wide, files, set_suffix);

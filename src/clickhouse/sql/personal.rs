@@ -5,8 +5,6 @@
 //! scalar subquery's value into the text that it sends to shards. So a test that a set cannot stand
 //! for is declined.
 
-pub use crate::plan::personal::add_columns;
-
 use super::compare::{self, Carriage};
 use super::term::{Cells, Form, Term};
 use super::{Writer, Written};

@@ -93,6 +93,7 @@ fn public_sample(
         identity: decision.review.identity.clone(),
         history: decision.review.history.clone(),
         columns,
+        personal: Default::default(),
         scopes: Vec::new(),
         filter: None,
     };

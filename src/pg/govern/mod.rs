@@ -64,7 +64,17 @@ fn policy_of(store: &Store, relation: Oid, decision: Decision, attnums: &[i16]) 
         columns.push((declared, access));
     }
     let Decision { subject, review, .. } = decision;
-    Ok(Policy { subject, identity: review.identity, history: review.history, columns, scopes, filter })
+    let personal = review.classification.iter().filter(|row| row.mask.is_some());
+    let personal = personal.map(|row| row.column.clone()).collect();
+    Ok(Policy {
+        subject,
+        identity: review.identity,
+        history: review.history,
+        columns,
+        personal,
+        scopes,
+        filter,
+    })
 }
 
 /// Called once an execution for all its tables, before the first row: audits them.
