@@ -436,6 +436,7 @@ def test_3_a_clickhouse_column_that_is_dropped_and_added(clickhouse, tmp_name, e
         time.sleep(1.1)  # Only the time tells, and it counts seconds.
     db.clickhouse(f"ALTER TABLE {tmp_name} DROP COLUMN {column}")
     db.clickhouse(f"ALTER TABLE {tmp_name} ADD COLUMN {column} String")
+    assert team.sees("twin", column) == REFUSED
     if engine == "MergeTree":
         assert team.sees("twin", {"a": "b", "b": "a"}[column]) == [""]
     team.steward("scan('twin')")
@@ -450,6 +451,7 @@ def test_3_swapped_clickhouse_names_close_and_take_their_denial_along(clickhouse
     team.steward(f"approve('{tmp_name}')", f"deny('{tmp_name}', 'note')")
     for old, new in (("note", "spare"), ("plan", "note"), ("spare", "plan")):
         team.db.clickhouse(f"ALTER TABLE {tmp_name} RENAME COLUMN {old} TO {new}")
+    assert (team.sees(tmp_name, "plan"), team.sees(tmp_name)) == (REFUSED, ALL)
     team.steward(f"approve('{tmp_name}')")
     assert team.sees(tmp_name, "plan") == REFUSED
     team.steward(f"approve('{tmp_name}', 'note')", f"scan('{tmp_name}')")

@@ -1,5 +1,7 @@
 //! The one door: the only way for a foreign table's rows to enter a caller's plan.
 
+use std::collections::HashMap;
+
 use super::Mask;
 use super::policy::{Access, Declared, Policy, RowFilter, Scope, Vetting};
 use super::review::{self, Origin};
@@ -36,6 +38,8 @@ pub(super) struct Door<'a> {
     policy: &'a Policy,
     table: &'a Table,
     ids: &'a mut ColumnIds,
+    /// The ClickHouse columns that may have been replaced since their scan, and why.
+    doubts: HashMap<&'a str, &'static str>,
     /// The raw columns that the expressions so far are over.
     pub read: Vec<ScanColumn>,
 }
@@ -45,7 +49,11 @@ impl<'a> Door<'a> {
         if !table.has_identity(policy.identity.as_deref()) {
             return Err(policy.subject.replaced_table());
         }
-        Ok(Self { policy, table, ids, read: Vec::new() })
+        let doubts = match table {
+            Table::ClickHouse(table) => table.history.doubts(policy.history.as_deref()),
+            Table::Iceberg(_) => HashMap::new(),
+        };
+        Ok(Self { policy, table, ids, doubts, read: Vec::new() })
     }
 
     fn scan(mut self) -> Result<Governed> {
@@ -181,6 +189,9 @@ impl<'a> Door<'a> {
                 origin.remote_type, field.remote_type
             );
             return Err(subject.changed_column(column, &why));
+        }
+        if let Some(why) = self.doubts.get(field.name.as_str()) {
+            return Err(subject.changed_column(column, why));
         }
         field.ty.clone().ok_or_else(|| subject.mistyped_column(column, &field.remote_type))
     }
