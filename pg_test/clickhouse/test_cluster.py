@@ -106,6 +106,8 @@ def test_shards_answer_as_one_table(db, table, readonly):
         "SELECT a.id, b.id FROM {t} a LEFT JOIN {t} b ON a.id = b.id + 10",
         "SELECT id FROM {t} WHERE id - 10 IN (SELECT id FROM {t} WHERE k = 1)",
         "SELECT id, rank() OVER (PARTITION BY k ORDER BY id) FROM {t}",
+        "SELECT date_trunc('week', to_timestamp(id * 864000), 'Europe/Paris'), count(*)"
+        " FROM {t} GROUP BY 1",
         "SELECT sum(100 / (id - 15)) FROM {t}",
         "SELECT a.k FROM {t} a JOIN heap.{t} b USING (id) WHERE b.id IN (4, 15)",
     ):

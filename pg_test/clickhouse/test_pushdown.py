@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from rig import clickhouse
 from rig.database import Database
 
 ENGINE_WORK = re.compile(r"^\W*(Hash Join|Loop Join|Aggregate|Sort|Window|Filter|Union)\b", re.M)
@@ -112,7 +113,13 @@ SELECT sum(100 / quantity) FROM orders JOIN customers c ON c.id = customer_id AN
 
 @pytest.mark.parametrize("query", [" ".join(query.split()) for query in WHOLE.split(";")[:-1]])
 def test_whole_query(sample, query):
-    assert pushed(sample, query).sqlstate is None
+    joins_by_keys_alone = clickhouse.RELEASE == "24.8"
+    if joins_by_keys_alone and re.search(
+        r"(LEFT|FULL) JOIN .*(<|>|AND) [co]\.|amount > balance", query
+    ):
+        assert agrees(sample, query).sqlstate is None
+    else:
+        assert pushed(sample, query).sqlstate is None
 
 
 FAILING = {

@@ -336,7 +336,8 @@ def scale_out(page):
             db.clickhouse(statement)
         page.sql("CREATE SERVER compute")
         db.run(
-            f"ALTER USER MAPPING FOR PUBLIC SERVER compute OPTIONS (SET user '{db.name}', SET password 'secret')"
+            "ALTER USER MAPPING FOR PUBLIC SERVER compute"
+            f" OPTIONS (SET user '{db.name}', SET password 'secret')"
         )
         db.run("ALTER SERVER lake OPTIONS (executor_min_rows '0')")
         total = "SELECT sum(n) FROM billing.usage"

@@ -72,7 +72,8 @@ def executor(
 
 def collection_sql(name: str, bucket: str) -> str:
     return (
-        f"CREATE NAMED COLLECTION {name} AS url = '{seaweed.s3_endpoint()}/{bucket}/' NOT OVERRIDABLE,"
+        f"CREATE NAMED COLLECTION {name}"
+        f" AS url = '{seaweed.s3_endpoint()}/{bucket}/' NOT OVERRIDABLE,"
         f" access_key_id = '{seaweed.KEY}', secret_access_key = '{seaweed.SECRET}'"
     )
 

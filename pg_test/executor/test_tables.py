@@ -147,23 +147,32 @@ def test_nan_is_found_whatever_the_bounds_say(trial):
 
 def test_times_from_the_first_year_to_the_last(trial):
     times = [datetime(1, 1, 1), datetime(1969, 12, 25, 3), datetime(9999, 12, 31, 23, 59, 59)]
-    dates = [date(1900, 1, 1), date(1969, 12, 25), date(2299, 12, 31)]
     table = trial.table(column(1, "ts", "timestamp"), column(2, "d", "date"))
     table.partition_by(("day", "ts"))
-    for time, d in zip(times, dates, strict=True):
+    for time in times:
         day = (time.date() - date(1970, 1, 1)).days
-        table.commit(table.data(pa.table({"ts": [time], "d": [d]}), [day]))
+        table.commit(table.data(pa.table({"ts": [time], "d": [time.date()]}), [day]))
     trial.attach(table)
     trial.remote.profile["session_timezone"] = "Asia/Tokyo"
     try:
-        for time, d in zip(times, dates, strict=True):
-            query = f"SELECT ts, extract(year FROM d) FROM t WHERE ts = '{time}' AND d = '{d}'"
-            assert trial.sent(query) == [(time, d.year)]
+        for time in times:
+            query = f"SELECT ts, extract(year FROM d) FROM t WHERE ts = '{time}' AND d = '{time}'"
+            assert trial.sent(query) == [(time, time.year)]
         query = "SELECT min(ts), max(ts::date) FROM t WHERE ts > '2000-01-01' AND d > '2000-01-01'"
         assert trial.sent(query) == [(times[2], times[2].date())]
         assert trial.sent("SELECT count(*) FROM t WHERE d < '2000-01-01'") == [(2,)]
     finally:
         trial.remote.profile.clear()
+
+
+def test_a_uuid_keeps_the_order_of_its_bytes(trial):
+    ids = [uuid.UUID(bytes=bytes(range(16))), uuid.UUID(bytes=bytes(range(255, 239, -1)))]
+    table = trial.table(column(1, "u", "uuid"))
+    table.commit(table.data(pa.table({"u": pa.array([u.bytes for u in ids], pa.uuid())})))
+    trial.attach(table)
+    for u in ids:
+        assert trial.sent(f"SELECT u FROM t WHERE u = '{u}'") == [(u,)]
+    assert trial.sent(f"SELECT u FROM t WHERE u > '{ids[0]}'") == [(ids[1],)]
 
 
 def test_only_columns_that_never_changed_are_sent(trial):
@@ -194,8 +203,6 @@ def test_only_columns_that_never_changed_are_sent(trial):
         (list_of(9, "long"), pa.array([None], pa.list_(pa.int64())), None, "of a type"),
         ("binary", pa.array([b"a"]), "\\x61", "of a type"),
         ("date", pa.array([2**31 - 1], pa.int32()).cast(pa.date32()), "infinity", "the years"),
-        ("date", pa.array([date(2300, 1, 1)]), "2300-01-01", "the years"),
-        ("uuid", pa.array([bytes(16)], pa.uuid()), str(uuid.UUID(int=0)), "of a type"),
         ("timestamp", pa.array([2**63 - 1], pa.timestamp("us")), "infinity", "the years"),
     ],
 )

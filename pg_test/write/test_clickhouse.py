@@ -53,6 +53,8 @@ def make(db, name, columns, engine="MergeTree ORDER BY tuple()"):
 
 @pytest.mark.parametrize(("stored", "fitting", "unfit"), TYPES, ids=[ty for ty, *_ in TYPES])
 def test_a_value_is_stored_exactly_or_refused(module_db, tmp_name, stored, fitting, unfit):
+    if stored == "JSON" and clickhouse.RELEASE == "24.8":
+        pytest.skip("24.8 has no JSON type")
     db, table = module_db, make(module_db, tmp_name, f"c {stored}")
     for value in unfit:
         error = db.error(f"INSERT INTO {table} VALUES ({value})")
@@ -117,6 +119,7 @@ def test_equal_inserts_are_all_kept(module_db, tmp_name):
     assert module_db.column(f"TABLE {table}") == [1, 1]
 
 
+@pytest.mark.skipif(clickhouse.RELEASE == "24.8", reason="24.8 has no Dynamic type")
 def test_what_is_refused(module_db, tmp_name):
     db, table = module_db, make(module_db, tmp_name, "id Int32, s String, t Dynamic")
     db.clickhouse(f"INSERT INTO {tmp_name} (id, s) VALUES (1, '\\xff')")

@@ -4,11 +4,12 @@ import pytest
 from psycopg.errors import InsufficientPrivilege
 
 from governed import classify
+from rig import clickhouse
 
 COLUMNS = "(id Int32, tenant String, n Nullable(Int8), sign Int8 DEFAULT 1, v UInt8 DEFAULT 1)"
 ENGINES = [
     "ReplacingMergeTree",
-    "CoalescingMergeTree",
+    *(["CoalescingMergeTree"] if clickhouse.RELEASE != "24.8" else []),
     "SummingMergeTree(sign)",
     "CollapsingMergeTree(sign)",
     "VersionedCollapsingMergeTree(sign, v)",

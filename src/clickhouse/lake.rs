@@ -87,13 +87,13 @@ impl Lake {
     }
 
     /// The files that pruning leaves for a scan, as an item of `FROM`. Without a scan, a mark stands for them.
-    pub(super) fn source(&self, alias: &str, pruned_for: Option<&Scan>) -> (String, Vec<String>) {
+    pub(super) fn source(&self, alias: &str, pruned_for: Option<&Scan>) -> String {
         let function = match pruned_for.map(|scan| (scan, self.table.files(scan))) {
             None => self.function("{…}", "format = 'Parquet'"),
             Some((scan, files)) if files.is_empty() => format!("null({})", self.structure(scan)),
             Some((scan, files)) => self.reading(&self.names(&files), scan),
         };
-        (format!("{function} AS {alias}"), Vec::new())
+        format!("{function} AS {alias}")
     }
 
     fn reading(&self, names: &str, scan: &Scan) -> String {
@@ -133,14 +133,15 @@ impl Lake {
         )
     }
 
-    /// The columns that the scan reads, in the types that [`Table::in_lake`] gives them.
+    /// The columns that the scan reads, in the types that `Term::in_lake` expects.
     fn structure(&self, scan: &Scan) -> String {
         let column = |read: &ScanColumn| {
             let field = &self.table.fields[read.field];
             let ty = match field.ty.as_ref()? {
                 Type::Bool => "Bool".to_owned(),
-                Type::Int4 => "Int32".to_owned(),
-                Type::Date => "Date32".to_owned(),
+                // Release 25.8 refuses a date after 2299, and takes a UUID's bytes for text.
+                Type::Int4 | Type::Date => "Int32".to_owned(),
+                Type::Uuid => "FixedString(16)".to_owned(),
                 Type::Int8 => "Int64".to_owned(),
                 Type::Float4 => "Float32".to_owned(),
                 Type::Float8 => "Float64".to_owned(),

@@ -14,8 +14,6 @@ use crate::plan::{Declined, Value};
 
 /// The years 0 to 9999, in days since 1970.
 const DAYS: RangeInclusive<i64> = -719_528..=2_932_896;
-/// The years 1900 to 2299, beyond which ClickHouse 25.8 refuses a date.
-const DATES: RangeInclusive<i64> = -25_567..=120_529;
 
 /// Where another reader finds a table's files.
 #[derive(Debug)]
@@ -109,12 +107,10 @@ impl Table {
 
     fn obstacle(&self, field: usize, column: &NestedField) -> Option<&'static str> {
         use Primitive::*;
-        let years = match column.ty.primitive() {
-            Some(Boolean | Int | Long | Float | Double | Decimal { .. } | String) => None,
-            Some(Date) => Some((1, DATES, "that is not known to lie in the years 1900 to 2299")),
-            Some(Timestamp | Timestamptz) => {
-                Some((DAY_MICROS, DAYS, "that is not known to lie in the years 0 to 9999"))
-            }
+        let units_per_day = match column.ty.primitive() {
+            Some(Boolean | Int | Long | Float | Double | Decimal { .. } | String | Uuid) => None,
+            Some(Date) => Some(1),
+            Some(Timestamp | Timestamptz) => Some(DAY_MICROS),
             _ => return Some("of a type that ClickHouse reads differently"),
         };
         let lacks_column = |file: &Arc<DataFile>| {
@@ -130,18 +126,18 @@ impl Table {
             Some("that has been renamed, retyped or replaced")
         } else if self.contents.data_files.iter().any(lacks_column) {
             Some("whose values may be only in its partitions")
+        } else if units_per_day.is_some_and(|units| !self.lies_in_common_years(field, units)) {
+            Some("that is not known to lie in the years 0 to 9999")
         } else {
-            years
-                .filter(|(units, days, _)| !self.lies_within(field, *units, days))
-                .map(|(.., obstacle)| obstacle)
+            None
         }
     }
 
-    fn lies_within(&self, field: usize, units_per_day: i64, days: &RangeInclusive<i64>) -> bool {
+    fn lies_in_common_years(&self, field: usize, units_per_day: i64) -> bool {
         let statistics = self.statistics(field);
         match statistics.bounds {
             Some((Value::Int(least), Value::Int(greatest))) => {
-                [least, greatest].iter().all(|bound| days.contains(&bound.div_euclid(units_per_day)))
+                [least, greatest].iter().all(|bound| DAYS.contains(&bound.div_euclid(units_per_day)))
             }
             _ => statistics.nulls == Some(self.contents.rows),
         }

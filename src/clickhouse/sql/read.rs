@@ -62,6 +62,9 @@ impl Term {
     pub fn in_lake(self, ty: &Type) -> Self {
         let sql = &self.sql;
         match ty {
+            // These two are read as their bare numbers and bytes.
+            _ if self.ty == Type::Date => Count::new(self.sql, DAYS).term(Type::Date),
+            _ if self.ty == Type::Uuid => Self::new(self.sql, Type::Uuid),
             // Parquet's bounds leave out NaN, and ClickHouse would skip row groups by them.
             Type::Float4 | Type::Float8 => self.with(format!("if(isNaN({sql}), abs({sql}), {sql})")),
             _ => self.declared(ty),
@@ -120,7 +123,8 @@ impl Term {
                 Ok(format!("(0, 0, toInt64(round(toFloat64({sql}) * 1e6)))"))
             }
             (Form::Stored(Stored::Interval([months, days, micros])), _) => {
-                let count = format!("toInt64({sql})");
+                // Release 24.8 converts an interval only to text.
+                let count = format!("toInt64(toString({sql}))");
                 Ok(format!("({count} * {months}, {count} * {days}, {count} * {micros})"))
             }
             (Form::Stored(_), _) => self.plain()?.wire(ty),

@@ -159,8 +159,7 @@ impl Writer {
             select.cells.insert(read.column.id, term.into());
         }
         if let Some(lake) = &table.lake {
-            (select.from, select.filters) =
-                lake.source(&alias, (self.files == Files::Pruned).then_some(scan));
+            select.from = lake.source(&alias, (self.files == Files::Pruned).then_some(scan));
         } else {
             select.from = match merging {
                 Merging::AsTheTableNeeds => table.merged(&alias, scan.columns.iter().map(|read| read.field)),

@@ -101,6 +101,9 @@ impl Writer {
             "[{}]::Array(Int64)",
             values.map(|value| value.to_string()).collect::<Vec<_>>().join(",")
         );
+        // For other nodes, ClickHouse would spell a bare array out again at each use, which takes minutes.
+        let is_local = self.table.as_ref().is_none_or(|table| table.local) && !self.is_on_cluster;
+        let array = if is_local { array } else { format!("(SELECT {array})") };
         let number = self.constants.iter().position(|known| *known == array).unwrap_or(self.constants.len());
         if number == self.constants.len() {
             self.constants.push(array);
