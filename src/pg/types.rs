@@ -50,9 +50,11 @@ pub fn of_value(oid: Oid) -> Type {
 
 /// A domain's base type and type modifier, or those given.
 pub fn base_with_modifier(oid: Oid, mut typmod: i32) -> (Oid, i32) {
+    if scalar(oid).is_some() {
+        return (oid, typmod);
+    }
     // SAFETY: a catalog lookup into a local, which raises for an unknown type.
-    let base =
-        if scalar(oid).is_some() { oid } else { unsafe { pg_sys::getBaseTypeAndTypmod(oid, &mut typmod) } };
+    let base = unsafe { pg_sys::getBaseTypeAndTypmod(oid, &mut typmod) };
     (base, typmod)
 }
 

@@ -49,10 +49,10 @@ pub fn queries(execution: &QueryDesc) -> Result<Vec<&'static Query>> {
     // SAFETY: an execution has a plan.
     let plan = unsafe { &*execution.plannedstmt };
     let tables = tree::items::<RangeTblEntry>(plan.rtable);
-    let may_be_governed = |entry: &&mut RangeTblEntry| {
+    let may_be_governed = |entry: &RangeTblEntry| {
         entry.relid.to_u32() >= pg_sys::FirstNormalObjectId && entry.relkind as u8 != pg_sys::RELKIND_RELATION
     };
-    if !tables.iter().any(|entry| may_be_governed(&entry)) || !version::is_installed().unwrap_or(false) {
+    if !tables.iter().any(|entry| may_be_governed(entry)) || !version::is_installed().unwrap_or(false) {
         return Ok(Vec::new());
     }
     let again =
