@@ -74,3 +74,64 @@ def test_a_masked_value_fits_its_type_and_raises_nothing(db, source, table, mask
         values = """4, 1, 7, 'ann', 'ann@example.com', 'ann', 'low', '{"a": 1}'"""
         assert db.rows(f"INSERT INTO {table} VALUES ({values}) RETURNING {listed}") == [first]
     db.run(f"ANALYZE {table}")
+
+
+def test_an_enum_scopes_rows_and_no_policy_parses_it(db, source, table):
+    classify(db, table, {"level": "tenant"})
+    grant = f"SELECT weir.grant_rows('{db.reader}', 'tenant', 'low')"
+    for way in every_way(db, db.reader, source, grant):
+        assert db.rows(f"SELECT id, level, doc FROM {table}") == [(1, "low", {"a": 1})], way
+    policy = f"SELECT weir.create_row_policy('own', '{table}', '{db.reader}', $$level = 'low'$$)"
+    assert db.error(policy).sqlstate == "0A000"
+
+
+def test_a_scan_masks_the_fields_of_a_document_that_is_held_as_text(db, tmp_name):
+    db.run(f"""
+        CREATE FOREIGN TABLE {tmp_name} (id int, b jsonb, j json, all_b jsonb[]) SERVER local_lake
+          OPTIONS (create_if_missing 'true');
+        GRANT SELECT ON {tmp_name} TO PUBLIC""")
+    insert = (
+        f"INSERT INTO {tmp_name} SELECT n, d, d::json, ARRAY[d] FROM generate_series(1, 40) n, "
+    )
+    db.run(f"SELECT weir.approve('{tmp_name}')")
+    db.run(
+        f"{insert} jsonb_build_object('plan', 'pro', 'email', 'canary' || n || '@example.com') d"
+    )
+    db.run(f"SELECT weir.scan('{tmp_name}'); SELECT weir.approve('{tmp_name}')")
+    db.run(f"{insert} jsonb_build_object('plan', 'pro', 'later', 'canary') d")
+    for way in every_way(db, db.reader, "iceberg"):
+        assert set(db.column(f"SELECT b->>'plan' FROM {tmp_name}")) == {"pro"}, way
+        for column in ("b", "j", "all_b"):
+            assert "canary" not in str(attempt(db, f"SELECT {column} FROM {tmp_name}").rows), way
+        assert attempt(db, f"SELECT b->>'later' FROM {tmp_name}").sqlstate == "42501", way
+
+
+@pytest.mark.parametrize("retyped", ["jsonb", "text", "bytea"])
+def test_first_rows_and_another_type_show_no_later_key(db, tmp_name, retyped):
+    db.clickhouse(f"CREATE TABLE {tmp_name} (b String) ENGINE Memory")
+    db.run(f"""
+        CREATE FOREIGN TABLE {tmp_name} (b jsonb) SERVER events OPTIONS (schema_name '{db.name}');
+        GRANT SELECT ON {tmp_name} TO PUBLIC; SELECT weir.approve('{tmp_name}')""")
+    db.run(f"""INSERT INTO {tmp_name} VALUES ('{{"plan": "pro"}}')""")
+    for way in every_way(db, db.reader, "clickhouse"):
+        assert db.column(f"SELECT b FROM {tmp_name}") == [{"plan": "pro"}], way
+    db.run(f"SELECT weir.scan('{tmp_name}'); ALTER TABLE {tmp_name} ALTER b TYPE {retyped}")
+    db.clickhouse(f"""INSERT INTO {tmp_name} VALUES ('{{"later": "canary"}}')""")
+    db.run(f"SELECT weir.scan('{tmp_name}')")
+    for way in every_way(db, db.reader, "clickhouse"):
+        values = db.column(f"SELECT b FROM {tmp_name}")
+        assert len(values) == 2 and "canary" not in str(values), way
+
+
+def test_a_cut_mask_is_not_written_back(db, tmp_name):
+    db.run(f"""
+        CREATE FOREIGN TABLE {tmp_name} (id int, v char(5), l level) SERVER local_lake
+          OPTIONS (create_if_missing 'true');
+        GRANT SELECT, UPDATE ON {tmp_name} TO PUBLIC""")
+    classify(db, tmp_name, {"v": "by_redact", "l": "by_redact"})
+    db.run(f"INSERT INTO {tmp_name} VALUES (1, 'ann', 'low')")
+    for way in every_way(db, db.reader, "iceberg"):
+        for change in ("v = '[reda'", "l = NULL"):
+            assert attempt(db, f"UPDATE {tmp_name} SET {change}").sqlstate == "42501", way
+        changed = db.rows(f"UPDATE {tmp_name} SET v = 'bo', l = 'high' RETURNING *")
+        assert changed == [(1, "[reda", None)], way

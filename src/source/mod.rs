@@ -168,8 +168,10 @@ impl Table {
         }
     }
 
+    /// Text may hold any document.
     pub fn shape(&self, field: usize) -> Shape {
         match self {
+            _ if self.fields()[field].ty == Some(Type::Text) => Shape::Any,
             Self::Iceberg(table) => table.shape(field),
             Self::ClickHouse(table) => table.shape(field),
         }

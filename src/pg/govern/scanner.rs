@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use arrow::array::ArrayRef;
 use pgrx::pg_extern;
-use pgrx::pg_sys::Oid;
+use pgrx::pg_sys::{self, Oid};
 
 use super::store::Store;
 use super::{audit, live_sample, relation};
@@ -21,7 +21,7 @@ use crate::govern::sample;
 use crate::govern::survey::{Extent, Survey, Surveyed};
 use crate::pg::report::OrRaise;
 use crate::pg::sql::{self, Snapshot};
-use crate::pg::{sources, wait, write};
+use crate::pg::{sources, types, wait, write};
 use crate::plan::Type;
 use crate::source::{Field, Shape, Table};
 
@@ -118,10 +118,19 @@ impl<'a> Inspection<'a> {
         Some((column.field?, self.fields[column.field?].ty.clone()?))
     }
 
+    /// Whether it is declared as `jsonb` or `json`, and its source holds that as text.
+    fn is_declared_document(&self, column: &Surveyed) -> bool {
+        let declared = self.attributes.iter().find(|attribute| attribute.name == column.name);
+        matches!(self.readable(column), Some((_, Type::Text)))
+            && declared
+                .is_some_and(|own| matches!(types::base(own.type_oid), pg_sys::JSONBOID | pg_sys::JSONOID))
+    }
+
     /// Whether its keys are not all in its type.
     fn free_shape(&self, column: &Surveyed) -> Option<Shape> {
         let shape = match self.readable(column)? {
             (field, Type::Json) => self.source.map_or(Shape::Any, |source| source.shape(field)),
+            _ if self.is_declared_document(column) => Shape::Any,
             (_, Type::Text) if self.review.column(&column.name)?.coverage.holds_json => Shape::Any,
             _ => return None,
         };
@@ -178,6 +187,10 @@ impl<'a> Inspection<'a> {
             }
             observations[*index] = Some(observation);
         }
+        let as_declared = |(index, (field, ty)): (&usize, (usize, Type))| {
+            (field, if self.is_declared_document(&columns[*index]) { Type::Json } else { ty })
+        };
+        let read = sampled.iter().zip(read).map(as_declared).collect();
         for proposal in propose(self.table, &self.fields, read, values)? {
             observations[sampled[proposal.column]]
                 .iter_mut()
@@ -218,7 +231,7 @@ fn report(table: Oid, extent: Extent) -> Result<serde_json::Value> {
             let seen = observation.coverage(&version, extent);
             serde_json::json!({
                 "attname": column.name, "sampled": seen.sampled, "version": seen.version,
-                "keys": seen.keys, "new_keys": seen.new_keys,
+                "keys": seen.keys, "new_keys": seen.new_keys, "holds_json": inspection.is_declared_document(column),
             })
         }));
     }
