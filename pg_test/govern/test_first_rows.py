@@ -267,6 +267,53 @@ def test_a_later_grant_of_a_governed_table_gives_nothing_unseen(db, tmp_name):
     assert [answer.sqlstate for answer in answers] == [None, "42501", "42501"]
 
 
+@pytest.mark.parametrize("pushdown", ["on", "off"])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("reviewed", [[], [""] * 200, words(5)], ids=["empty", "blank", "few"])
+def test_rows_that_come_between_the_scan_and_the_read(db, kind, tmp_name, reviewed, pushdown):
+    """A cursor is vetted as it opens, and reads at its first FETCH."""
+    table = Table(db, kind, tmp_name, [(n, ref, "open") for n, ref in enumerate(reviewed)])
+    table.approve()
+    readers = {output: db.session(db.reader) for output in ("ref", "nullif(ref, '')::int")}
+    for output, reader in readers.items():
+        reader.run(f"BEGIN; SET weir.pushdown = {pushdown}")
+        reader.run(f"DECLARE c CURSOR FOR SELECT {output} FROM {table.shown}")
+    table.load_elsewhere(emails(300))
+    answer, failed = (reader.answer("FETCH ALL c") for reader in readers.values())
+    for reader in readers.values():
+        reader.run("ROLLBACK")
+    assert CANARY not in repr((answer, failed))
+    if kind == "clickhouse" and reviewed:
+        assert answer.sqlstate == "42501"
+    else:
+        assert sorted(answer.rows) == sorted((ref,) for ref in reviewed)
+
+
+def test_harmless_rows_that_come_between_show(db, tmp_name):
+    table, reader = Table(db, "clickhouse", tmp_name, [(0, "", "open")]), db.session(db.reader)
+    table.approve()
+    with reader.trial():
+        reader.run(f"DECLARE c CURSOR FOR SELECT count(DISTINCT ref) FROM {table.name}")
+        table.load_elsewhere(words(30))
+        assert reader.value("FETCH c") == 4
+
+
+@pytest.mark.parametrize("change", ["more values", "other values"])
+def test_a_clickhouse_view_of_which_the_review_saw_little(db, tmp_name, change):
+    table = Table(db, "clickhouse", tmp_name, [(n, ref, "open") for n, ref in enumerate(words(9))])
+    view, reader = f"clickhouse.{tmp_name}_v", db.session(db.reader)
+    db.clickhouse(f"CREATE VIEW {tmp_name}_v AS SELECT * FROM {tmp_name}")
+    db.import_table("clickhouse", f"{tmp_name}_v", approve=False)
+    db.run(f"SELECT weir.approve('{view}'); GRANT SELECT ON {view} TO PUBLIC")
+    assert reader.value(f"SELECT min(ref) FROM {view}") == "blue"
+    if change == "other values":
+        db.clickhouse(f"TRUNCATE TABLE {tmp_name}")
+    table.load_elsewhere(emails(9))
+    assert reader.error(f"SELECT min(ref) FROM {view}").sqlstate == "42501"
+    queued = f"SELECT column_name FROM weir.review_queue WHERE relation = '{view}'::regclass"
+    wait_until(lambda: db.column(queued) == ["ref"], "the stored verdict")
+
+
 def test_analyze_keeps_no_unseen_value(db, source, tmp_name):
     table = Table(db, source, tmp_name)
     table.approve()

@@ -2,10 +2,12 @@
 
 import json
 
+import psycopg
 import pyarrow as pa
 import pytest
 
 from governed import CANARY, acting, attempt, every_way
+from lake import writer
 from rig.daemon import wait_until
 from rig.database import SOURCES
 
@@ -302,3 +304,135 @@ def test_a_model_stores_it_still_hidden(db, kind, tmp_name):
         assert db.error(f"SELECT doc::jsonb ->> 'colour' FROM {model}").sqlstate == "42501"
         db.run(f"SELECT weir.approve('{model}')")
         assert db.rows(last) == [(KNOWN | NEW, "pro")]
+
+
+CART = {"plan": "pro", "cart": {"qty": 1}, "items": [{"qty": 1}]}
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "doc ->> 'cart'",
+        "doc, doc ->> 'cart'",
+        "doc, doc -> 'items' ->> 0",
+        "doc, doc #>> '{items,0}'",
+        "doc, jsonb_set('{}', '{a}', doc) ->> 'a'",
+        "doc, doc -> 'cart' -> lower(concat('COLOUR'))",
+        "doc, doc['cart']['colou' || chr(114 + id - id)]",
+        "doc, doc -> 'cart' ?| ARRAY['colour']",
+        f"doc, doc @> '{json.dumps({'cart': NEW})}'",
+    ],
+)
+def test_a_model_computes_nothing_from_a_nested_key(db, tmp_name, output):
+    table = Table(db, "heap", tmp_name, [CART] * 120)
+    table.add(CART | {"cart": NEW, "items": [NEW]})
+    query = f"SELECT {output} AS taken FROM {table.shown}"
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="awaiting review"):
+        db.run("SELECT weir.define_model($1, 'local_lake', $2)", [f"public.{tmp_name}", query])
+        db.run(f"CALL weir.run('public.{tmp_name}')")
+
+
+@pytest.mark.parametrize("pushdown", ["on", "off"])
+def test_a_model_stops_only_for_a_key_in_the_object_that_it_prints(db, tmp_name, pushdown):
+    columns = "id Int32, doc Map(String, Map(String, String))"
+    db.clickhouse(f"CREATE TABLE {tmp_name} ({columns}) ENGINE MergeTree ORDER BY id")
+    add = f"INSERT INTO {tmp_name} SELECT number, map({{}}) FROM numbers(120)"
+    db.clickhouse(add.format("'cart', map('qty', '1')"))
+    db.import_table("clickhouse", tmp_name, approve=False)
+    db.run(f"SELECT weir.approve('clickhouse.{tmp_name}')")
+    query = f"SELECT doc, doc ->> 'cart' AS cart FROM clickhouse.{tmp_name}"
+    session, run = db.session(), f"CALL weir.run('public.{tmp_name}')"
+    session.run(f"SET weir.pushdown = {pushdown}")
+    session.run("SELECT weir.define_model($1, 'local_lake', $2)", [f"public.{tmp_name}", query])
+    db.clickhouse(add.format("'other', map('colour', 'teal')"))
+    session.run(run)
+    db.clickhouse(add.format("'cart', map('colour', 'teal')"))
+    assert "holds keys that are awaiting" in str(session.error(run))
+
+
+def test_a_repeated_key_hides_nothing(db, tmp_name):
+    db.run(f"""CREATE TABLE heap.{tmp_name} AS SELECT '{{"a": 1}}'::json AS doc""")
+    db.run(f"SELECT weir.govern('heap.{tmp_name}'), weir.approve('heap.{tmp_name}')")
+    db.run(f"""UPDATE heap.{tmp_name} SET doc = '{{"a": {json.dumps(NEW)}, "a": 2}}'""")
+    assert db.value(f"SELECT doc::text FROM heap.{tmp_name}_governed") == '{"a":{},"a":2}'
+
+
+def test_an_inherited_class_decides_on_no_key(db, tmp_name):
+    known = {"email": "ada@gmail.com"}
+    table, model = Table(db, "iceberg", tmp_name, [known] * 120), f"public.{tmp_name}"
+    support = db.role("support_of_model")
+    for role in (support, db.value("SELECT current_user::text")):
+        db.run(f"SELECT weir.grant_pii('{role}', 'email', NULL, 'mail', automatic => true)")
+    db.run("SELECT weir.define_model($1, 'local_lake', $2)", [model, f"TABLE {table.name}"])
+    db.run(f"CALL weir.run('{model}')")
+    db.run(f"SELECT weir.approve('{model}'); GRANT SELECT ON {model} TO PUBLIC")
+    holder, last = db.session(support), f"SELECT doc::jsonb FROM {model} ORDER BY id DESC LIMIT 1"
+    for decision, new in (
+        ("approve('{}')", NEW),
+        ("classify('{}', 'doc', 'email')", {"size": "9"}),
+    ):
+        table.add(known | new)
+        db.run(f"CALL weir.run('{model}')")
+        assert holder.value(last) == known
+        db.run(f"SELECT weir.scan('{model}')")
+        assert holder.value(last) == known
+        db.run(f"SELECT weir.{decision.format(model)}")
+        assert holder.value(last) == known | new
+    assert db.session(db.reader).column(f"SELECT DISTINCT doc FROM {model}") == ["[redacted]"]
+    db.run("SELECT weir.revoke_pii(current_user::text::regrole, 'email')")
+
+
+def assert_waits(db, source, table, known, whole):
+    """The row with id 1 has gained the key `b`."""
+    db.run(f"GRANT SELECT ON {table} TO PUBLIC")
+    read = f"SELECT v FROM {table} WHERE id = 1"
+    for way in every_way(db, db.reader, source):
+        assert db.value(read) == known, way
+        assert db.rows(f"SELECT id FROM {table} WHERE v::text LIKE '%teal%'") == [], way
+        assert "teal" not in repr(db.rows(f"SELECT v ->> 'a', v -> 'a' FROM {table}")), way
+        assert attempt(db, f"SELECT v ->> 'b' FROM {table}").sqlstate == "42501", way
+    db.run(f"SELECT weir.approve('{table}')")
+    assert db.session(db.reader).value(read) == whole
+
+
+@pytest.mark.parametrize("stored", ["JSON", "JSON(max_dynamic_paths = 1)", "JSON(a.x Int64)"])
+def test_a_clickhouse_json_column(db, tmp_name, stored):
+    db.clickhouse(f"CREATE TABLE {tmp_name} (id Int32, v {stored}) ENGINE MergeTree ORDER BY id")
+    known, whole = {"a": {"x": 1}}, {"a": {"x": 1, "y": "teal"}, "b": "teal"}
+    add = f"INSERT INTO {tmp_name} FORMAT JSONEachRow "
+    db.clickhouse(add + json.dumps({"id": 0, "v": known}))
+    db.import_table("clickhouse", tmp_name, approve=False)
+    db.run(f"SELECT weir.approve('clickhouse.{tmp_name}')")
+    db.clickhouse(add + json.dumps({"id": 1, "v": whole}))
+    assert_waits(db, "clickhouse", f"clickhouse.{tmp_name}", known, whole)
+
+
+def test_an_iceberg_variant(db, tmp_name):
+    fields = [writer.column(1, "id", "long"), writer.column(2, "v", "variant")]
+    table, name = (
+        writer.Table(f"{db.directory}/{tmp_name}", fields, version=3),
+        f"public.{tmp_name}",
+    )
+
+    def add(number, value):
+        rows = {"id": [number], "v": [{"metadata": b"\x01\x02\x00\x01\x02ab", "value": value}]}
+        table.commit(table.data(pa.table(rows), metrics=False))
+
+    add(0, b"\x02\x01\x00\x00\x02\x0c\x01")
+    table.attach(db, tmp_name)
+    db.run(f"UPDATE weir.classification SET explicit = false WHERE relation = '{name}'::regclass")
+    db.run(f"SELECT weir.approve('{name}')")
+    add(1, b"\x02\x02\x00\x01\x00\x02\x07\x0c\x01\x11teal")
+    assert_waits(db, "iceberg", name, {"a": 1}, {"a": 1, "b": "teal"})
+
+
+def test_an_iceberg_branch(db, tmp_name):
+    schema = pa.schema({"id": pa.int32(), "v": pa.map_(pa.string(), pa.string())})
+    stored, name = db.catalog.create_table((db.name, tmp_name), schema), f"iceberg.{tmp_name}"
+    known, whole = {"a": "1"}, {"a": "1", "b": "teal"}
+    stored.append(pa.Table.from_pylist([{"id": 0, "v": known}] * 120, schema))
+    stored.manage_snapshots().create_branch(stored.current_snapshot().snapshot_id, "next").commit()
+    db.import_table("iceberg", tmp_name, approve=False)
+    db.run(f"SELECT weir.approve('{name}'); ALTER FOREIGN TABLE {name} OPTIONS (ADD ref 'next')")
+    stored.append(pa.Table.from_pylist([{"id": 1, "v": whole}], schema), branch="next")
+    assert_waits(db, "iceberg", name, known, whole)

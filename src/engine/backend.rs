@@ -1,6 +1,7 @@
 //! How engine threads ask the backend's thread for what only Postgres can do.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use tokio::sync::{mpsc, oneshot};
@@ -32,13 +33,15 @@ pub struct Backend {
     bell: Arc<Bell>,
     /// Set once the backend wants no more of the execution.
     pub ended: Ended,
+    /// Raised whenever a remote statement begins to answer, before anything sees that answer.
+    pub has_new_reply: Arc<AtomicBool>,
 }
 
 impl Backend {
     /// Dropping the requests fails every thread that waits for an answer.
     pub fn new(bell: Arc<Bell>) -> (Self, Requests) {
         let (requests, receiver) = mpsc::unbounded_channel();
-        (Self { requests, bell, ended: Ended::default() }, receiver)
+        (Self { requests, bell, ended: Ended::default(), has_new_reply: Arc::default() }, receiver)
     }
 
     /// Blocks until the backend has evaluated `Op::Postgres(number)` on `rows` rows.

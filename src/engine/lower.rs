@@ -1,6 +1,7 @@
 //! Turns an optimised plan into operators.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow::array::{BooleanArray, RecordBatch, new_empty_array};
 use arrow::compute::FilterBuilder;
@@ -33,9 +34,18 @@ impl Lowering<'_> {
         match node {
             Node::Scan(table) => scan::scan(table, context),
             Node::Remote(query) => {
-                let query = query.clone();
+                let (query, has_new_reply) = (query.clone(), context.backend.has_new_reply.clone());
                 Ok(Operator::rows("ClickHouse", query.columns(), 1, move |_, task| {
-                    query.clone().stream(Some(task))
+                    let (mut reply, mut flag) =
+                        (query.clone().stream(Some(task)), Some(has_new_reply.clone()));
+                    let flagged = stream::poll_fn(move |waker| {
+                        let next = reply.poll_next_unpin(waker);
+                        if let Some(flag) = flag.take_if(|_| next.is_ready()) {
+                            flag.store(true, Ordering::Release);
+                        }
+                        next
+                    });
+                    flagged.boxed()
                 }))
             }
             Node::Input(input) => Ok(read_input(input, node.columns(), context)),

@@ -27,6 +27,8 @@ pub struct Coverage {
     pub new_keys: Vec<SeenKey>,
     /// It is text in which a model stores JSON values.
     pub holds_json: bool,
+    /// Its class is a model's inherited one. No scan changes that, but nobody decided on its keys.
+    pub is_inherited: bool,
 }
 
 /// Tells one state of a table's rows from another.
@@ -40,6 +42,8 @@ pub enum Version {
     Empty,
     /// Of rows that the transaction has yet to commit.
     Uncommitted,
+    /// Of a ClickHouse view, or another table whose rows the server does not count.
+    Unknown,
 }
 
 impl Version {
@@ -50,7 +54,7 @@ impl Version {
             Table::ClickHouse(table) => match table.present_size().await? {
                 Some((0, _)) => Self::Empty,
                 Some((rows, bytes)) => Self::Exact(format!("{rows} rows in {bytes} bytes")),
-                None => Self::Rough("any".to_owned()),
+                None => Self::Unknown,
             },
         })
     }
@@ -62,7 +66,7 @@ impl Version {
             Self::Exact(text) => Some(text),
             Self::Rough(text) => (sampled > 0).then_some(text),
             Self::Empty => Some("empty"),
-            Self::Uncommitted => None,
+            Self::Uncommitted | Self::Unknown => None,
         }
     }
 }
@@ -93,9 +97,12 @@ impl Watch {
     /// Whether a version that no scan has read needs one. Another snapshot or branch than the
     /// present one may hold anything, however much was seen.
     pub fn is_due(&self, ty: &Type, table: Option<&Table>) -> bool {
-        let is_thin = self.sampled.unwrap_or(0) < ENOUGH_VALUES;
         self.lacks_keys && (self.holds_json || *ty == Type::Json)
-            || self.can_close && (is_thin || table.is_some_and(|table| !table.address().is_present()))
+            || self.can_close && (self.is_thin() || table.is_some_and(|table| !table.address().is_present()))
+    }
+
+    pub fn is_thin(&self) -> bool {
+        self.sampled.unwrap_or(0) < ENOUGH_VALUES
     }
 
     pub fn has_seen(&self, version: &Version) -> bool {

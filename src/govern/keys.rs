@@ -8,7 +8,7 @@ use std::hash::Hasher;
 
 use arrow::array::{ArrayRef, AsArray};
 use foldhash::{HashMap, HashSet};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use siphasher::sip::SipHasher13;
 
@@ -37,6 +37,14 @@ impl Place {
         hasher.write(key.as_bytes());
         Self(hasher.finish() & !1)
     }
+}
+
+/// What a statement needs of a column's values.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub struct Part {
+    pub path: Vec<String>,
+    /// It needs all the keys beneath the path too.
+    pub is_whole: bool,
 }
 
 /// A place, and in the lowest bit whether its key is data rather than a field's name.

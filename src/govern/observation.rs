@@ -75,7 +75,9 @@ impl<'a> Observation<'a> {
                 || proposal.path.is_empty()
                 || unseen.as_ref().is_some_and(|unseen| unseen.hides(&proposal.path))
         };
-        self.proposals.iter().filter(is_news).collect()
+        // No field gets a row beneath an inherited class.
+        let is_inherited = self.reviewed.is_some_and(|row| row.coverage.is_inherited);
+        self.proposals.iter().filter(is_news).filter(|new| !is_inherited || new.path.is_empty()).collect()
     }
 
     /// What has been seen of the column with this sample. The keys of its first values are reviewed

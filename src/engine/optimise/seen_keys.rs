@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use crate::govern::Mask;
-use crate::govern::mask::{Treatment, Unseen};
+use crate::govern::mask::Unseen;
 use crate::plan::allowlist::Function;
 use crate::plan::{Column, ColumnId, ColumnIds, Expr, Node, Op, Plan, Type, Value};
 
@@ -93,12 +93,7 @@ fn from_raw(expr: &Expr, twins: &Twins) -> Option<Expr> {
     match (&expr.op, &expr.args[..]) {
         (Op::Call(Function::JsonGet), _) => path(expr, twins).map(|(raw, unseen)| unseen.over(raw)),
         (Op::Call(Function::JsonText), [json]) => {
-            let (raw, mut unseen) = path(json, twins)?;
-            // No review could hide a key that has become part of a text.
-            if unseen.treatment == Treatment::Carry {
-                unseen.treatment = Treatment::Refuse;
-            }
-            Some(with_first(expr, unseen.over(raw)))
+            path(json, twins).map(|(raw, unseen)| with_first(expr, unseen.over(raw)))
         }
         (Op::Call(Function::JsonHas), [json, Expr { op: Op::Literal(Value::Text(key)), .. }]) => {
             let (raw, unseen) = path(json, twins)?;

@@ -3,7 +3,6 @@
 //! It lies beneath the column's own mask, and hides no class: a value without such a key passes as it is.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -12,10 +11,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow::array::{ArrayRef, AsArray, StringViewArray};
 use foldhash::HashMap;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Mask;
-use crate::govern::keys::{Place, SeenKey};
+use crate::govern::keys::{Part, Place, SeenKey};
 use crate::govern::review::{Classified, Review, Status};
 use crate::plan::Expr;
 use crate::source::Shape;
@@ -50,6 +50,7 @@ pub enum Treatment {
 struct Rules {
     by_place: HashMap<Place, Rule>,
     has_left_out: AtomicBool,
+    has_left_out_required: AtomicBool,
 }
 
 /// For the values at one place of one column, in one execution.
@@ -59,6 +60,10 @@ pub struct Unseen {
     place: Place,
     shape: Shape,
     pub treatment: Treatment,
+    /// The places whose keys can be neither left out nor carried, and whether that holds beneath them too.
+    required: Arc<HashMap<Place, bool>>,
+    /// It holds beneath a place that leads to this one.
+    is_within_required: bool,
 }
 
 impl PartialEq for Unseen {
@@ -106,8 +111,54 @@ impl Unseen {
             };
             by_place.insert(Place::of(&row.path), rule);
         }
-        let rules = Arc::new(Rules { by_place, has_left_out: AtomicBool::new(false) });
-        Self { rules, place: Place::ROOT, shape: Shape::Any, treatment: Treatment::LeaveOut }
+        Self {
+            rules: Arc::new(Rules {
+                by_place,
+                has_left_out: false.into(),
+                has_left_out_required: false.into(),
+            }),
+            place: Place::ROOT,
+            shape: Shape::Any,
+            treatment: Treatment::LeaveOut,
+            required: Arc::default(),
+            is_within_required: false,
+        }
+    }
+
+    /// Refuses a value that holds an unseen key in one of these parts, whatever the treatment. No
+    /// review could hide a key from which a statement has computed.
+    pub fn require<'a>(&mut self, parts: impl Iterator<Item = &'a Part>) {
+        let required = Arc::make_mut(&mut self.required);
+        for Part { path, is_whole } in parts {
+            for length in 0..=path.len() {
+                *required.entry(Place::of(&path[..length])).or_default() |= *is_whole && length == path.len();
+            }
+        }
+    }
+
+    fn requires_all_beneath(&self, place: Place) -> bool {
+        self.required.get(&place) == Some(&true)
+    }
+
+    fn holds_required(&self, value: &Value, place: Place, is_within: bool) -> bool {
+        let is_within = is_within || self.requires_all_beneath(place);
+        let member = |(key, value): (&String, &Value)| match place.child(key) {
+            child if self.rule(child).is_none() => is_within || self.required.contains_key(&child),
+            child => self.holds_required(value, child, is_within),
+        };
+        match value {
+            _ if self.stops_at(place) => false,
+            Value::Array(elements) => {
+                elements.iter().any(|value| self.holds_required(value, place, is_within))
+            }
+            Value::Object(members) => members.iter().any(member),
+            _ => false,
+        }
+    }
+
+    /// Whether a key that [`Unseen::require`] asked for was ever left out.
+    pub fn has_left_out_required(&self) -> bool {
+        self.rules.has_left_out_required.load(Ordering::Acquire)
     }
 
     fn rule(&self, place: Place) -> Option<Rule> {
@@ -152,7 +203,9 @@ impl Unseen {
             return Some(self.clone());
         }
         let place = self.place.child(key);
-        self.rule(place).map(|_| Self { place, shape: self.shape.member(key).clone(), ..self.clone() })
+        let is_within_required = self.is_within_required || self.requires_all_beneath(self.place);
+        let shape = self.shape.member(key).clone();
+        self.rule(place).map(|_| Self { place, shape, is_within_required, ..self.clone() })
     }
 
     fn is_needless(&self) -> bool {
@@ -166,9 +219,12 @@ impl Unseen {
 
     /// Whether the value holds a key that this would leave out. A text that is not JSON holds none.
     pub fn is_in(&self, json: &str) -> bool {
+        self.treatment != Treatment::Carry && self.has_unseen_key(json)
+    }
+
+    fn has_unseen_key(&self, json: &str) -> bool {
         let check = Check { unseen: self, place: self.place };
-        self.treatment != Treatment::Carry
-            && json.trim_ascii_start().starts_with(['{', '['])
+        json.trim_ascii_start().starts_with(['{', '['])
             && check.deserialize(&mut serde_json::Deserializer::from_str(json)).is_err()
             && serde_json::from_str::<IgnoredAny>(json).is_ok()
             && self.without(json, self.place, MOST_LEVELS).is_none_or(|kept| kept != json)
@@ -176,12 +232,19 @@ impl Unseen {
 
     pub fn apply(&self, values: &ArrayRef) -> ArrayRef {
         let texts = values.as_string_view();
-        let Some(first) = texts.iter().position(|json| json.is_some_and(|json| self.is_in(json))) else {
+        let is_refused = |json: &str| {
+            let holds = |value| self.holds_required(&value, self.place, self.is_within_required);
+            self.has_unseen_key(json) && serde_json::from_str(json).map_or(true, holds)
+        };
+        let is_refused = !self.required.is_empty() && texts.iter().flatten().any(is_refused);
+        self.rules.has_left_out_required.fetch_or(is_refused, Ordering::AcqRel);
+        let lacks = |json: &str| if is_refused { self.has_unseen_key(json) } else { self.is_in(json) };
+        let Some(first) = texts.iter().position(|json| json.is_some_and(lacks)) else {
             return values.clone();
         };
         self.rules.has_left_out.store(true, Ordering::Release);
         let shown = texts.iter().enumerate().map(|(row, json)| match json? {
-            json if row >= first && self.is_in(json) => self.without(json, self.place, MOST_LEVELS),
+            json if row >= first && lacks(json) => self.without(json, self.place, MOST_LEVELS),
             json => Some(json.into()),
         });
         Arc::new(shown.collect::<StringViewArray>())
@@ -197,10 +260,10 @@ impl Unseen {
         };
         let (open, close, count) = match json.trim_ascii_start().as_bytes().first() {
             Some(b'{') if !self.stops_at(place) => {
-                let members: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+                let members = serde_json::Deserializer::from_str(json).deserialize_map(Members).ok()?;
                 for (key, value) in members.iter().filter(|(key, _)| self.rule(place.child(key)).is_some()) {
                     let value = inner(value, place.child(key))?;
-                    kept.push(format!("{}:{value}", serde_json::Value::from(key.as_str())));
+                    kept.push(format!("{}:{value}", Value::from(key.as_str())));
                 }
                 ('{', '}', members.len())
             }
@@ -217,6 +280,21 @@ impl Unseen {
         } else {
             format!("{open}{}{close}", kept.join(",")).into()
         })
+    }
+}
+
+/// Reads an object's members in their order. A `json` value may have several under one key.
+struct Members;
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Vec<(String, &'de RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| members.next_entry().transpose()).collect()
     }
 }
 

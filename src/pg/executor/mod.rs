@@ -80,7 +80,7 @@ pub struct Execution {
     tables: Vec<OpenTable>,
     pins: Rc<Pins>,
     audited: bool,
-    left_out: Rc<govern::LeftOut>,
+    checks: Rc<govern::first_rows::Checks>,
     sender: Sender,
     opener: Opener,
     /// Holds all that one run allocates.
@@ -117,7 +117,7 @@ impl Execution {
             tables: Vec::new(),
             pins,
             audited: false,
-            left_out: Rc::default(),
+            checks: Rc::default(),
             sender: Sender::new(sources::on_executor),
             opener: Opener::now(),
             memory,
@@ -172,7 +172,7 @@ impl Execution {
                 self.estate(),
                 self.opener,
                 memory,
-                self.left_out.clone(),
+                self.checks.clone(),
             )
             .or_raise(),
         );
@@ -215,10 +215,7 @@ impl Execution {
             opened.try_for_each(|(used, table)| self.pins.check_row_ids(used.relation, table))?;
         }
         for ((used, table), policy) in self.work.tables.iter().zip(tables).zip(self.policies.drain(..)) {
-            let policy = govern::first_rows::vet(used.relation, policy?, &table)?;
-            for (declared, access) in &policy.columns {
-                self.left_out.watch(used.relation, &policy.subject, &declared.name, access);
-            }
+            let policy = self.checks.vet(used.relation, policy?, &table)?;
             self.tables.push(OpenTable {
                 relation: used.relation,
                 attnums: used.attnums.clone(),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use pgrx::pg_sys::{self, Datum, EState, ExprContext, ExprState, ParamListInfo, Query};
@@ -15,7 +16,7 @@ use crate::engine::run::Running;
 use crate::engine::runtime::{Ended, Runtime};
 use crate::error::{Error, Result};
 use crate::pg::datum::{Datums, Prepared, Preparer, Reader, converted_rows};
-use crate::pg::govern::LeftOut;
+use crate::pg::govern::first_rows::Checks;
 use crate::pg::report::OrRaise;
 use crate::pg::translate::{Callback, Source, Translation};
 use crate::pg::{query, tree, wait};
@@ -25,6 +26,7 @@ struct Engine {
     running: Running<Prepared>,
     requests: Requests,
     ended: Ended,
+    has_new_reply: Arc<AtomicBool>,
 }
 
 impl Drop for Engine {
@@ -51,7 +53,7 @@ pub struct Run {
     has_unfit: bool,
     /// Holds the datums of the present batch.
     batch_memory: Memory,
-    left_out: Rc<LeftOut>,
+    checks: Rc<Checks>,
 }
 
 /// A row of the result, valid until the next is asked for.
@@ -103,7 +105,7 @@ impl Run {
         estate: &'static EState,
         opener: Opener,
         memory: Memory,
-        left_out: Rc<LeftOut>,
+        checks: Rc<Checks>,
     ) -> Result<Self> {
         let (outputs, results) = (query::outputs(query), translation.plan.root.columns());
         let columns = outputs
@@ -116,11 +118,11 @@ impl Run {
         let (columns, names) =
             (columns.collect::<Result<Vec<_>>>()?, outputs.iter().zip(&results).map(name).collect());
         let (runtime, (context, requests)) = (wait::runtime()?, resources::context_with_requests()?);
-        let ended = context.backend.ended.clone();
+        let (ended, has_new_reply) = (context.backend.ended.clone(), context.backend.has_new_reply.clone());
         let preparer = Preparer::new(&columns);
         let (plan, shared) = (Arc::new(translation.plan.clone()), preparer.clone());
         let running = Running::start(plan, context, runtime, move |batch| shared.prepare(batch));
-        let engine = Some(Engine { running, requests, ended });
+        let engine = Some(Engine { running, requests, ended, has_new_reply });
         let server = Server {
             estate,
             opener,
@@ -144,7 +146,7 @@ impl Run {
             next_row: 0,
             has_unfit: false,
             batch_memory,
-            left_out,
+            checks,
         })
     }
 
@@ -164,19 +166,27 @@ impl Run {
     }
 
     fn receive(&mut self) -> Option<Prepared> {
-        let Engine { running, requests, .. } = self.engine.as_mut()?;
+        let Engine { running, requests, has_new_reply, .. } = self.engine.as_mut()?;
+        let vet_replies = || {
+            if has_new_reply.swap(false, Ordering::AcqRel) {
+                self.checks.after_reply().or_raise();
+            }
+        };
         let outcome = wait::until(self.runtime, || {
             loop {
                 // Rows first, so that a LIMIT above is not kept waiting for work that it does not need.
                 if let Some(outcome) = running.poll() {
                     return Some(outcome);
                 }
-                self.server.serve(requests.try_recv().ok()?, &self.translation, &self.labels).or_raise();
+                let request = requests.try_recv().ok()?;
+                vet_replies();
+                self.server.serve(request, &self.translation, &self.labels).or_raise();
                 pgrx::check_for_interrupts!();
             }
         });
+        vet_replies();
         let batch = outcome.or_raise();
-        self.left_out.tell().or_raise();
+        self.checks.left_out.tell().or_raise();
         if batch.is_none() {
             self.engine = None;
         }

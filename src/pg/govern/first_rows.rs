@@ -12,12 +12,12 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::scanner::{self, Verdict};
 use super::store::Store;
-use super::{in_run, refused, worker};
+use super::{LeftOut, in_run, refused, worker};
 use crate::error::Result;
 use crate::govern::coverage::{self, Version, Watch};
 use crate::govern::detect::{NONE, SAMPLE_ROWS};
 use crate::govern::mask::{Treatment, Unseen};
-use crate::govern::policy::{Access, Policy, Vetting};
+use crate::govern::policy::{Access, Declared, Policy, Vetting};
 use crate::govern::refusal::Subject;
 use crate::govern::review::{self, Review};
 use crate::govern::sample;
@@ -45,9 +45,18 @@ pub fn vet(relation: Oid, mut policy: Policy, table: &Table) -> Result<Policy> {
     if !table.has_identity(policy.identity.as_deref()) {
         return Ok(policy);
     }
-    let (hides_rows, mut wanted) = (policy.hides_rows(), Vec::new());
     for (declared, access) in &mut policy.columns {
         in_run::carry(relation, &declared.name, access);
+    }
+    let hides_rows = policy.hides_rows();
+    let reading = Reading { relation, subject: &policy.subject, table: Some(table), hides_rows };
+    reading.vet(wanted(&mut policy.columns, table)).inspect_err(|error| refused(relation, error))?;
+    Ok(policy)
+}
+
+fn wanted<'a>(columns: &'a mut [(Declared, Access)], table: &Table) -> Vec<Wanted<'a>> {
+    let mut wanted = Vec::new();
+    for (declared, access) in columns {
         if !matches!(access.vetting, Vetting::Due(_)) {
             continue;
         }
@@ -58,9 +67,60 @@ pub fn vet(relation: Oid, mut policy: Policy, table: &Table) -> Result<Policy> {
             wanted.push(Wanted { name: &declared.name, ty, field, access });
         }
     }
-    let reading = Reading { relation, subject: &policy.subject, table: Some(table), hides_rows };
-    reading.vet(wanted).inspect_err(|error| refused(relation, error))?;
-    Ok(policy)
+    wanted
+}
+
+/// ClickHouse has no snapshots, so a reply may hold rows that came after [`vet`]. Vetting again once
+/// the reply has begun covers them, and costs a scan only if the table has changed.
+pub struct Recheck {
+    relation: Oid,
+    subject: Subject,
+    table: Table,
+    columns: Vec<(Declared, Access)>,
+}
+
+impl Recheck {
+    /// For a policy that has yet to be vetted.
+    pub fn of(relation: Oid, policy: &Policy, table: &Table) -> Option<Self> {
+        let is_thin = |(_, access): &&(Declared, Access)| matches!((table, &access.vetting), (Table::ClickHouse(_), Vetting::Due(watch)) if watch.can_close && watch.is_thin());
+        let columns: Vec<_> = policy.columns.iter().filter(is_thin).cloned().collect();
+        (!columns.is_empty()).then(|| Self {
+            relation,
+            subject: policy.subject.clone(),
+            table: table.clone(),
+            columns,
+        })
+    }
+
+    pub fn run(&self) -> Result<()> {
+        let Self { relation, subject, table, columns } = self;
+        // Only a refusal counts, so it does not matter which keys would show.
+        let reading = Reading { relation: *relation, subject, table: Some(table), hides_rows: true };
+        reading.vet(wanted(&mut columns.clone(), table)).inspect_err(|error| refused(*relation, error))
+    }
+}
+
+/// What one execution checks while it reads.
+#[derive(Default)]
+pub struct Checks {
+    pub left_out: LeftOut,
+    rechecks: RefCell<Vec<Recheck>>,
+}
+
+impl Checks {
+    pub fn vet(&self, relation: Oid, policy: Policy, table: &Table) -> Result<Policy> {
+        self.rechecks.borrow_mut().extend(Recheck::of(relation, &policy, table));
+        let policy = vet(relation, policy, table)?;
+        for (declared, access) in &policy.columns {
+            self.left_out.watch(relation, &policy.subject, &declared.name, access);
+        }
+        Ok(policy)
+    }
+
+    /// Call once a reply from ClickHouse has begun, before any of it shows in a row, an error or a call.
+    pub fn after_reply(&self) -> Result<()> {
+        self.rechecks.borrow().iter().try_for_each(Recheck::run)
+    }
 }
 
 /// One reader before one state of a table.
@@ -136,7 +196,7 @@ impl Reading<'_> {
         for (column, watch) in due {
             if verdicts.contains_key(column.name) {
                 continue;
-            } else if watch.has_seen(version) || self.has_no_new_values(column, watch)? {
+            } else if watch.has_seen(version) || self.has_no_new_values(column, watch, version)? {
                 verdicts.insert(column.name.to_owned(), Verdict::of_nothing());
             } else {
                 names.push(column.name);
@@ -159,10 +219,11 @@ impl Reading<'_> {
     }
 
     /// Spares a full scan where a column stays empty, or nearly so, in a table that keeps growing.
-    fn has_no_new_values(&self, column: &Wanted<'_>, watch: &Watch) -> Result<bool> {
+    fn has_no_new_values(&self, column: &Wanted<'_>, watch: &Watch, version: &Version) -> Result<bool> {
         let Some((table, field)) = self.table.zip(column.field) else { return Ok(false) };
         let known = watch.sampled.unwrap_or(0);
-        if known >= coverage::ENOUGH_VALUES || known > 0 && table.rows() <= SAMPLE_ROWS as f64 {
+        let may_be_small = matches!(version, Version::Unknown) || table.rows() <= SAMPLE_ROWS as f64;
+        if known >= coverage::ENOUGH_VALUES || known > 0 && may_be_small {
             return Ok(false);
         }
         let values = sample::given(table.clone(), field, column.ty.clone(), known + 1);
@@ -178,7 +239,10 @@ impl Reading<'_> {
         is_fresh: bool,
     ) {
         let is_worthwhile = |(column, watch): &(Wanted<'_>, Watch)| {
-            let has_values = verdicts.get(column.name).is_some_and(|verdict| verdict.sampled > 0);
+            // Without a version, only a finding or more values than before make a difference.
+            let known = watch.sampled.filter(|_| matches!(version, Version::Unknown)).unwrap_or(0);
+            let is_news = |verdict: &Verdict| verdict.sampled > known || verdict.class != NONE;
+            let has_values = verdicts.get(column.name).is_some_and(is_news);
             let is_costly = matches!((self.table, version), (Some(Table::ClickHouse(_)), Version::Exact(_)));
             !watch.has_seen(version) && (has_values || is_costly || watch.sampled.is_none())
         };

@@ -12,6 +12,7 @@ use super::reader::{Reader, current_user};
 use super::relation;
 use super::store::Store;
 use crate::error::{Error, Result, SqlState};
+use crate::govern::keys::Part;
 use crate::govern::mask::Treatment;
 use crate::govern::policy::{Access, Decision, Policy};
 use crate::govern::refusal::Subject;
@@ -45,13 +46,14 @@ pub struct OpenField {
     pub remote_type: String,
 }
 
-/// A JSON column of which a model's query uses whole values.
+/// A JSON column of which a model's query uses whole values, or one part.
 #[derive(Deserialize, Serialize)]
 pub struct Whole {
     pub relation: u32,
     pub name: String,
     /// The model's columns that get them with each key still a key. None, if the query computes from them.
     pub stored_in: Vec<String>,
+    pub part: Option<Part>,
 }
 
 thread_local! {
@@ -108,8 +110,12 @@ pub(super) fn review(role: Oid, table: Oid, stored: Review) -> Review {
 pub(super) fn carry(table: Oid, column: &str, access: &mut Access) {
     let Some((unseen, terms)) = access.unseen.as_mut().zip(terms()) else { return };
     let is_own = |use_: &&Whole| use_.relation == table.to_u32() && use_.name == column;
-    let mut uses = terms.wholes.iter().filter(is_own).peekable();
-    if uses.peek().is_some() && terms.owner == current_user().to_u32() {
+    if terms.owner != current_user().to_u32() {
+        return;
+    }
+    unseen.require(terms.wholes.iter().filter(is_own).filter_map(|use_| use_.part.as_ref()));
+    let mut uses = terms.wholes.iter().filter(is_own).filter(|use_| use_.part.is_none()).peekable();
+    if uses.peek().is_some() {
         unseen.treatment =
             if uses.all(|whole| !whole.stored_in.is_empty()) { Treatment::Carry } else { Treatment::Refuse };
     }

@@ -37,31 +37,39 @@ struct Watched {
     column: (Oid, String),
     subject: Subject,
     unseen: Unseen,
+    is_told: bool,
 }
 
-/// The columns of one execution that may leave keys out, until each has done so.
+/// The columns of one execution that may leave keys out.
 #[derive(Default)]
 pub struct LeftOut(RefCell<Vec<Watched>>);
 
 impl LeftOut {
     pub fn watch(&self, table: Oid, subject: &Subject, column: &str, access: &Access) {
-        let watched =
-            |unseen| Watched { column: (table, column.to_owned()), subject: subject.clone(), unseen };
+        let watched = |unseen| Watched {
+            column: (table, column.to_owned()),
+            subject: subject.clone(),
+            unseen,
+            is_told: false,
+        };
         self.0.borrow_mut().extend(access.unseen.clone().map(watched));
     }
 
     pub fn tell(&self) -> Result<()> {
-        let told: Vec<_> =
-            self.0.borrow_mut().extract_if(.., |watched| watched.unseen.take_left_out()).collect();
-        for Watched { column, subject, unseen } in told {
+        for Watched { column, subject, unseen, is_told } in self.0.borrow_mut().iter_mut() {
+            let is_required = unseen.has_left_out_required();
+            if !is_required && (*is_told || !unseen.take_left_out()) {
+                continue;
+            }
             let is_stored = STORED.with_borrow(|stored| {
-                stored.iter().filter_map(Weak::upgrade).any(|all| all.contains(&column))
+                stored.iter().filter_map(Weak::upgrade).any(|all| all.contains(column))
             });
-            if is_stored || unseen.treatment != Treatment::LeaveOut {
+            if is_required || is_stored || unseen.treatment != Treatment::LeaveOut {
                 let error = subject.unseen_keys(&column.1, "The result would lack them.");
                 refused(column.0, &error);
                 return Err(error);
             }
+            *is_told = true;
             report::notice(subject.keys_left_out(&column.1));
         }
         Ok(())

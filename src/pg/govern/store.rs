@@ -105,6 +105,7 @@ impl Store {
         let columns = [
             "attname", "path", "class", "mask", "scopes_rows", "status", "explicit", "queued",
             "remote_name", "identity", "remote_type", "sampled", "sampled_version", "keys", "new_keys", "holds_json",
+            "evidence",
         ];
         self.scan(own("classification"), key, columns, |row| {
             let [
@@ -124,7 +125,9 @@ impl Store {
                 keys,
                 new_keys,
                 holds_json,
+                evidence,
             ] = row;
+            let is_inherited = holds_json.flag() && evidence.text().starts_with("inherited from ");
             review.classification.push(Classified {
                 column: column.name(),
                 path: path.get().unwrap_or_default(),
@@ -132,13 +135,14 @@ impl Store {
                 mask: MaskKind::named(&mask.text()),
                 scopes_rows: scopes_rows.flag(),
                 status: Status::named(&status.text()),
-                explicit: explicit.flag(),
+                explicit: explicit.flag() && !is_inherited,
                 queued: queued.flag(),
                 coverage: Coverage {
                     sampled: sampled.get::<i32>().map(|count| count as usize),
                     version: version.get(),
                     keys: keys.keys(),
                     holds_json: holds_json.flag(),
+                    is_inherited,
                     new_keys: new_keys.keys().unwrap_or_default(),
                 },
                 origin: identity.get().map(|identity| Origin {

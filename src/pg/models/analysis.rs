@@ -130,7 +130,7 @@ fn analyse(text: &str) -> Result<Analysis> {
     })
 }
 
-/// The JSON columns whose whole values reach the result, or decide it.
+/// The JSON columns whose whole values, or parts of them, reach the result or decide it.
 fn wholes(flow: &Flow, targets: &[&mut pg_sys::TargetEntry]) -> Vec<in_run::Whole> {
     let all = flow.wholes();
     let mut opened = Wholes::of_all(flow.uses.iter().map(|used| &all[used.value])).opened;
@@ -146,8 +146,11 @@ fn wholes(flow: &Flow, targets: &[&mut pg_sys::TargetEntry]) -> Vec<in_run::Whol
             opened.extend(kept);
         }
     }
-    let whole = |((relation, name), stored_in)| in_run::Whole { relation, name, stored_in };
-    stored.into_iter().chain(opened.into_iter().map(|source| (source, Vec::new()))).map(whole).collect()
+    let whole = |((relation, name), stored_in)| in_run::Whole { relation, name, stored_in, part: None };
+    let parts = flow.document_parts().into_iter();
+    let parts = parts.map(|(source, part)| in_run::Whole { part: Some(part), ..whole((source, Vec::new())) });
+    let opened = opened.into_iter().map(|source| (source, Vec::new()));
+    stored.into_iter().chain(opened).map(whole).chain(parts).collect()
 }
 
 fn require_lasting(table: Oid) -> Result<()> {

@@ -7,6 +7,7 @@
 
 pub mod calls;
 pub mod documents;
+mod keys;
 mod walk;
 
 use std::collections::HashSet;
