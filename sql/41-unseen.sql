@@ -92,6 +92,29 @@ BEGIN
 END
 $$;
 
+-- Whether a table's own review has all of a source's classes, denied columns and row policies, on the same
+-- columns. One that no scan has seen does if a steward made them through it.
+CREATE FUNCTION weir.has_decisions_of(target regclass, kept weir.sources) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  columns jsonb := weir.sight_source(target) -> 'columns';
+BEGIN
+  RETURN NOT EXISTS (
+    SELECT FROM weir.rules r WHERE r.source = kept.source AND NOT EXISTS (
+      SELECT FROM weir.classification c
+      WHERE (c.relation, columns -> c.attname::text ->> 'identity', c.path) = (target, r.identity, r.path)
+        AND coalesce(c.class = r.class, c.status = 'denied')))
+    AND (NOT kept.has_row_policies OR EXISTS (SELECT FROM weir.tables WHERE relation = target AND has_row_policies))
+    AND NOT EXISTS (
+      SELECT FROM weir.row_policies own WHERE own.relation = target AND kept.has_row_policies AND NOT EXISTS (
+        SELECT FROM weir.source_policies p
+        WHERE (p.source, p.name, p.role) = (kept.source, own.name, own.role)
+          AND p.conditions = jsonb_build_array(jsonb_build_object('text', own.using_expr, 'fields', (
+            SELECT coalesce(jsonb_object_agg(attname, f.field), '{}') FROM unnest(own.attnames) AS attname
+            JOIN weir.source_fields f ON (f.source, f.identity) = (kept.source, columns -> attname::text ->> 'identity'))))));
+END
+$$;
+
 -- Whether a steward has decided on a source's table other than through this foreign table.
 CREATE FUNCTION weir.has_other_review(target regclass, source_identity text) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -105,9 +128,9 @@ BEGIN
     OR NOT EXISTS (SELECT FROM weir.tables WHERE (relation, kept_by) = (target, source_identity)) AND EXISTS (
       SELECT FROM weir.sources s
       WHERE s.source = source_identity
-        AND (s.denied OR s.has_row_policies OR EXISTS (SELECT FROM weir.source_rules r WHERE r.source = s.source)));
+        AND (s.denied OR NOT weir.has_decisions_of(target, s)));
 END
 $$;
 
 REVOKE ALL ON FUNCTION weir.is_watched, weir.store_coverage, weir.before_approving_keys, weir.scan_unseen,
-  weir.mark_documents, weir.has_other_review FROM PUBLIC;
+  weir.mark_documents, weir.has_decisions_of, weir.has_other_review FROM PUBLIC;

@@ -149,6 +149,13 @@ BEGIN
 END
 $$;
 
+-- Columns of open tables that are closed because no review has met them.
+CREATE VIEW weir.added_columns AS
+  SELECT relation, a.attname::text COLLATE "default" AS column_name
+  FROM weir.enforced_tables t JOIN pg_catalog.pg_attribute a ON a.attrelid = t.relation
+  WHERE t.status = 'approved' AND a.attnum > 0 AND NOT a.attisdropped
+    AND NOT EXISTS (SELECT FROM weir.classification c WHERE (c.relation, c.attname) = (t.relation, a.attname));
+
 -- A row for each table that waits or was asked for, and for each waiting column of an open table.
 CREATE VIEW weir.review_queue AS
   SELECT relation, NULL AS column_name, coalesce(t.status::text, 'pending') AS status,
@@ -169,7 +176,15 @@ CREATE VIEW weir.review_queue AS
   SELECT relation, c.column_name, 'pending', c.class, c.confidence,
          format('%s new keys are too rare to list, or are data', cardinality(c.new_keys)), NULL, NULL, c.scanned_at
   FROM weir.classification c JOIN weir.enforced_tables t USING (relation)
-  WHERE t.status = 'approved' AND c.status = 'approved' AND NOT c.explicit AND c.new_keys <> '{}';
+  WHERE t.status = 'approved' AND c.status = 'approved' AND NOT c.explicit AND c.new_keys <> '{}'
+  UNION ALL
+  SELECT relation, column_name, 'pending', NULL, NULL, 'added after the approval; not scanned yet', NULL, NULL, NULL
+  FROM weir.added_columns
+  UNION ALL
+  SELECT relation, c.column_name, 'pending', c.class, NULL, 'scopes rows, and is gone from the source', NULL, NULL, t.scanned_at
+  FROM weir.classification c JOIN weir.tables t USING (relation)
+  WHERE t.status = 'approved' AND c.status = 'approved' AND c.scopes_rows AND c.identity <> ALL (t.seen)
+    AND relation IN (TABLE weir.foreign_tables);
 
 REVOKE ALL ON FUNCTION weir.place_named, weir.list_place, weir.classify, weir.approve, weir.approve_schema, weir.deny
   FROM PUBLIC;

@@ -165,6 +165,8 @@ CREATE VIEW weir.policies AS
   SELECT relation, 'closed', column_name, class, NULL, format('%s is %s', column_name, c.status), '{}'
   FROM weir.classification c JOIN weir.enforced_tables t USING (relation) WHERE t.status = 'approved' AND c.status <> 'approved'
   UNION ALL
+  SELECT relation, 'closed', column_name, NULL, NULL, format('%s is pending', column_name), '{}' FROM weir.added_columns
+  UNION ALL
   SELECT relation, 'mask', column_name, class, mask, format('%s(%s)', mask, column_name),
          ARRAY(SELECT format('%s: %s', role, holds) FROM readers r WHERE r.class = c.class ORDER BY 1)
   FROM weir.classification c JOIN weir.enforced_tables USING (relation) WHERE c.status = 'approved' AND mask <> 'none'

@@ -53,11 +53,11 @@ END;
 -- one of the table's relatives.
 --   attnames  the table's columns that it may show; NULL if it has them under their own names
 --   lender    whose privileges on `base` count, if not the reader's
---   copier    who filled the materialised view that it reads, if any
+--   copy      the materialised view through which it reads, if any
 CREATE FUNCTION weir.ways_to(target oid)
-  RETURNS TABLE (way oid, base oid, is_part boolean, attnames name[], masked boolean, lender oid, copier oid)
+  RETURNS TABLE (way oid, base oid, is_part boolean, attnames name[], masked boolean, lender oid, copy oid)
 LANGUAGE sql STABLE ROWS 10 BEGIN ATOMIC
-  WITH RECURSIVE ways (way, base, is_part, attnames, masked, lender, copier, lends) AS (
+  WITH RECURSIVE ways (way, base, is_part, attnames, masked, lender, copy, lends) AS (
     SELECT relative, relative, is_part, NULL::name[], is_foreign, NULL::oid, NULL::oid, true
     FROM weir.relatives(target), (SELECT target IN (TABLE weir.foreign_tables)) AS kind (is_foreign)
     WHERE NOT (is_foreign AND is_part)
@@ -66,33 +66,54 @@ LANGUAGE sql STABLE ROWS 10 BEGIN ATOMIC
            CASE WHEN t.relation IS NULL THEN coalesce(w.attnames, used.attnames) END,
            w.masked OR t.relation IS NOT NULL,
            coalesce(w.lender, CASE WHEN NOT is_invoker THEN v.relowner END),
-           coalesce(w.copier, CASE v.relkind WHEN 'm' THEN v.relowner END),
+           coalesce(w.copy, CASE v.relkind WHEN 'm' THEN v.oid END),
            v.relkind = 'm' OR w.lends AND NOT is_invoker AND has_any_column_privilege(v.relowner, w.way, 'SELECT')
     FROM ways w
     CROSS JOIN LATERAL weir.views_of(w.way) AS used
     JOIN pg_class v ON v.oid = used.view
     LEFT JOIN weir.tables t ON t.masking_view = v.oid
     WHERE coalesce(t.relation = target, true))
-  SELECT way, base, is_part, attnames, masked, lender, copier FROM ways WHERE lends;
+  SELECT way, base, is_part, attnames, masked, lender, copy FROM ways WHERE lends;
 END;
 
+CREATE FUNCTION weir.copied_columns(copy oid) RETURNS json
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN (SELECT json_object_agg(a.attname, m.mask IS NOT NULL)
+          FROM pg_attribute a LEFT JOIN weir.view_masks m ON (m.relation, m.attnum) = (a.attrelid, a.attnum)
+          WHERE a.attrelid = copy AND a.attnum > 0);
+END
+$$;
+
 -- The ways that are open to a role, for weir.explain_access.
+--   foreign_parts   Weir's foreign partitions or children that it reads, each under a policy of its own
+--   has_local_rows  it reads other tables than those
+--   copied          for each column of its materialised view, whether that was filled with masked values
 CREATE FUNCTION weir.open_ways(target oid, role oid)
-  RETURNS TABLE (through text, attnames name[], masked boolean, reader bigint, limited_by text)
+  RETURNS TABLE (through text, attnames name[], masked boolean, reader bigint, limited_by text,
+                 foreign_parts bigint[], has_local_rows boolean, copied json)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN ATOMIC
   SELECT CASE WHEN w.way NOT IN (target, coalesce(t.masking_view, target)) THEN w.way::regclass::text END,
          coalesce(w.attnames, ARRAY(SELECT name FROM unnest(weir.attnames(w.way)) name
                                     WHERE has_column_privilege(role, w.way, name, 'SELECT'))),
-         w.masked, coalesce(w.copier, role)::bigint,
+         w.masked, coalesce((SELECT relowner FROM pg_class WHERE oid = w.copy), role)::bigint,
          CASE WHEN w.masked THEN 'weir'
               WHEN w.is_part THEN 'partition'
               WHEN NOT b.relrowsecurity OR u.rolsuper OR u.rolbypassrls OR weir.is_raw_reader(w.base, u.oid)
                 OR pg_has_role(u.oid, b.relowner, 'USAGE') AND NOT b.relforcerowsecurity THEN NULL
               WHEN w.base = target AND t.generated_filter IS NOT NULL THEN 'weir'
-              ELSE 'postgres' END
+              ELSE 'postgres' END,
+         coalesce(parts.foreign_parts, '{}'), parts.foreign_parts IS NULL OR parts.has_local_rows,
+         weir.copied_columns(w.copy)
   FROM weir.ways_to(target) w
   JOIN pg_class c ON c.oid = w.way JOIN pg_class b ON b.oid = w.base JOIN pg_roles u ON u.oid = coalesce(w.lender, role)
   LEFT JOIN weir.tables t ON t.relation = target
+  CROSS JOIN LATERAL (
+    SELECT array_agg(p.oid::bigint ORDER BY p.oid) FILTER (WHERE is_foreign),
+           bool_or(NOT is_foreign AND p.relkind <> 'p' AND (NOT p.relhassubclass OR pg_relation_size(p.oid) > 0))
+    FROM (SELECT CASE WHEN w.is_part THEN w.base ELSE target END) AS top (shown), weir.relatives(shown) r
+    JOIN pg_class p ON p.oid = r.relative, LATERAL (SELECT p.oid <> target AND p.oid IN (TABLE weir.foreign_tables)) AS kind (is_foreign)
+    WHERE r.is_part OR r.relative = shown) AS parts (foreign_parts, has_local_rows)
   WHERE c.relispopulated AND has_schema_privilege(role, c.relnamespace, 'USAGE') AND has_any_column_privilege(role, w.way, 'SELECT');
 END;
 
@@ -112,8 +133,8 @@ LANGUAGE sql STABLE SET jit = off BEGIN ATOMIC
     UNION SELECT to_regrole('pg_read_all_data')::oid) AS readers;
 END;
 
--- Privileges by which a role that is no raw reader could see what the table's policy hides, and the
--- statements that leave it only the open columns. One that was passed on comes in a later call.
+-- Privileges by which a role that is no raw reader could see or change what the table's policy hides, and
+-- the statements that leave it only the open columns. One that was passed on comes in a later call.
 CREATE FUNCTION weir.excess_grants(target oid) RETURNS TABLE (grantor oid, statements text, message text, hint text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN ATOMIC
   WITH hidden (attnames) AS (
@@ -124,16 +145,19 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN AT
       WHERE (relation, attname) = (target, name)) IS NOT TRUE)
   ), held AS (
     SELECT c.oid::regclass AS relative, c.relowner, g.grantor, g.grantee, g.privilege, t.masking_view,
-           -- Row security covers neither a relative's rows nor those that a trigger sees.
-           t.status <> 'approved' OR t.generated_filter <> 'true' AND (c.oid <> target OR g.privilege = 'TRIGGER') AS is_closed,
+           writes, passes_filter OR t.status <> 'approved' AS is_closed,
            CASE WHEN bool_or(g.column_name IS NULL) THEN weir.attnames(c.oid) ELSE array_agg(g.column_name) END AS attnames,
            -- A grant on columns outlives its grantor's option on the table, and the grantor can then not revoke it.
            string_agg(quote_ident(g.column_name), ', ') FILTER (WHERE CASE WHEN g.column_name IS NOT NULL THEN
              NOT has_column_privilege(g.grantor, c.oid, g.column_name, g.privilege || ' WITH GRANT OPTION') END) AS orphaned
-    FROM weir.tables t, weir.relatives(target) r JOIN pg_class c ON c.oid = r.relative, weir.grants_on(c.oid) g
-    WHERE t.relation = target AND t.generated_filter IS NOT NULL AND g.privilege IN ('SELECT', 'REFERENCES', 'TRIGGER')
-      AND g.grantee <> c.relowner
-    GROUP BY c.oid, c.relowner, g.grantor, g.grantee, g.privilege, t.masking_view, t.status, t.generated_filter
+    FROM weir.tables t, weir.relatives(target) r JOIN pg_class c ON c.oid = r.relative, weir.grants_on(c.oid) g,
+    -- Row security covers neither a relative's rows, nor those that a trigger sees or TRUNCATE removes.
+    LATERAL (SELECT g.privilege IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE'),
+                    t.generated_filter <> 'true' AND (c.oid <> target OR NOT c.relrowsecurity OR g.privilege IN ('TRIGGER', 'TRUNCATE'))
+    ) AS kind (writes, passes_filter)
+    WHERE t.relation = target AND t.generated_filter IS NOT NULL AND g.grantee <> c.relowner
+      AND (g.privilege IN ('SELECT', 'REFERENCES', 'TRIGGER') OR writes AND passes_filter)
+    GROUP BY c.oid, c.relowner, g.grantor, g.grantee, g.privilege, t.masking_view, t.status, writes, passes_filter
   ), excess AS (
     SELECT h.*, (SELECT string_agg(quote_ident(name), ', ') FROM unnest(h.attnames) name
                  WHERE name <> ALL (hidden.attnames) AND NOT is_closed AND privilege <> 'TRIGGER') AS kept
@@ -145,9 +169,12 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN AT
                      WHEN kept IS NULL THEN 'REVOKE %1$s ON %2$s FROM %3$s CASCADE;'
                      ELSE 'REVOKE %1$s ON %2$s FROM %3$s CASCADE; GRANT %1$s (%4$s) ON %2$s TO %3$s;' END,
                 privilege, relative, name, kept, orphaned, e.grantor::regrole),
-         format('%s keeps %s on %s of %s, since it is not a raw reader of %s', name, privilege,
-                CASE WHEN kept IS NULL OR orphaned IS NOT NULL THEN 'no column' ELSE 'only the open columns' END, relative, target::regclass),
-         format('Grant it the masking view%s. For raw values, make it a member of a raw reader.', ' ' || masking_view::text)
+         CASE WHEN writes THEN format('%s loses %s on %s, which would reach the hidden rows of %s', name, privilege, relative, target::regclass)
+              ELSE format('%s keeps %s on %s of %s, since it is not a raw reader of %s', name, privilege,
+                          CASE WHEN kept IS NULL OR orphaned IS NOT NULL THEN 'no column' ELSE 'only the open columns' END,
+                          relative, target::regclass) END,
+         CASE WHEN writes THEN format('Grant it INSERT, UPDATE or DELETE on %s itself. For all rows, make it a member of a raw reader.', target::regclass)
+              ELSE format('Grant it the masking view%s. For raw values, make it a member of a raw reader.', ' ' || masking_view::text) END
   FROM excess e, weir.grantee_name(grantee) AS name
   WHERE NOT EXISTS (SELECT FROM excess o WHERE (o.relative, o.privilege, o.grantor) = (e.relative, e.privilege, e.grantee)
                                            AND o.grantee <> o.grantor);
@@ -169,5 +196,5 @@ END
 $$;
 
 REVOKE ALL ON FUNCTION weir.relatives, weir.attnames, weir.grants_on, weir.grantee_name, weir.is_raw_reader, weir.views_of,
-  weir.ways_to, weir.open_ways, weir.grantees, weir.raw_readers, weir.excess_grants, weir.narrow_grants,
+  weir.ways_to, weir.copied_columns, weir.open_ways, weir.grantees, weir.raw_readers, weir.excess_grants, weir.narrow_grants,
   weir.after_grant FROM PUBLIC;

@@ -14,6 +14,9 @@ CREATE FUNCTION weir.policy_applies(target regclass, name text) RETURNS boolean
   LANGUAGE c STRICT STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'policy_applies_wrapper';
 CREATE FUNCTION weir.masked(value anyelement, target regclass, attname text, key bytea) RETURNS anyelement
   LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'masked';
+-- For a parent, whose foreign partitions may have hashed their values already.
+CREATE FUNCTION weir.masked(value anyelement, target regclass, attname text, key bytea, part oid) RETURNS anyelement
+  LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'masked';
 
 -- A view's columns have neither a length nor a domain's check, which a masked value could break.
 CREATE FUNCTION weir.base_type(declared oid) RETURNS text
@@ -43,8 +46,9 @@ CREATE FUNCTION weir.generated_columns(review weir.tables) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
   SELECT string_agg(format('%s AS %I', CASE
       WHEN rules.open THEN value
-      WHEN rules.hashed THEN format('weir.masked(%s, %L, %L, (SELECT key FROM weir.hash_key WHERE version = 1))',
-                                    value, a.attrelid::regclass, a.attname)
+      WHEN rules.hashed THEN format('weir.masked(%s, %L, %L, (SELECT key FROM weir.hash_key WHERE version = 1)%s)',
+                                    value, a.attrelid::regclass, a.attname,
+                                    (SELECT ', tableoid' FROM pg_class WHERE oid = a.attrelid AND (relkind = 'p' OR relhassubclass)))
       ELSE format('weir.masked(%s, %L, %L, NULL)', value, a.attrelid::regclass, a.attname)
     END, a.attname), ', ' ORDER BY shown.attnum, a.attnum)
   FROM pg_attribute a
@@ -175,7 +179,8 @@ $$;
 CREATE EVENT TRIGGER weir_own_policies ON ddl_command_end WHEN TAG IN ('CREATE POLICY')
   EXECUTE FUNCTION weir.after_create_policy();
 CREATE EVENT TRIGGER weir_narrow_grants ON ddl_command_end
-  WHEN TAG IN ('GRANT', 'CREATE SCHEMA', 'CREATE TABLE', 'ALTER TABLE') EXECUTE FUNCTION weir.after_grant();
+  WHEN TAG IN ('GRANT', 'CREATE SCHEMA', 'CREATE TABLE', 'ALTER TABLE', 'CREATE FOREIGN TABLE', 'ALTER FOREIGN TABLE')
+  EXECUTE FUNCTION weir.after_grant();
 
 REVOKE ALL ON FUNCTION weir.base_type, weir.generated_filter, weir.generated_columns, weir.generate, weir.govern,
   weir.ungovern, weir.after_create_policy FROM PUBLIC;

@@ -162,7 +162,8 @@ impl Subject {
     pub fn missing_scope(&self, column: &str) -> Error {
         denied(format!("{} scopes rows, and no longer exists at the source", self.column_name(column))).hint(
             format!(
-                "A member of weir_steward can stop scoping by it with SELECT weir.classify({}, {}, 'none').",
+                "If it was renamed, a member of weir_steward must first give the new column its class. \
+                 They can stop scoping by it with SELECT weir.classify({}, {}, 'none').",
                 literal(&self.table),
                 literal(column)
             ),

@@ -62,6 +62,12 @@ impl Showing {
     }
 }
 
+/// Whether a column shows as the hashes of real values, and not of hashes.
+pub fn is_first_hash(mask: Option<&Mask>, stored: Option<MaskKind>, ty: &Type) -> bool {
+    let is_field = |hash: Hash| hash.input == Input::Field;
+    matches!(Showing::of(mask, stored, ty, &[]), Showing::Hash(hash) if !hash.is_repeated && !is_field(hash))
+}
+
 impl Input {
     fn of(ty: &Type) -> Option<Self> {
         match ty {
@@ -185,17 +191,23 @@ impl Misuse {
             Self::Stored => ("write", "They would be stored in place of the real ones."),
             Self::Dumped => ("dump", "With row_security off, a dump must hold the real values."),
         };
+        let remedy = if subject.noun == MATERIALISED_VIEW { REFRESH_HINT } else { RAW_VALUES_HINT };
         let hint = match self {
             Self::Stored | Self::ShapedStoredRows => {
-                format!("{RAW_VALUES_HINT} To store masked values on purpose, SET weir.store_masked = on.")
+                format!("{remedy} To store masked values on purpose, SET weir.store_masked = on.")
             }
             Self::Dumped => DUMP_HINT.to_owned(),
-            _ => RAW_VALUES_HINT.to_owned(),
+            _ => remedy.to_owned(),
         };
         let message = format!("cannot {verb} masked values of column \"{place}\" of {}", subject.name());
         Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message).detail(why).hint(hint)
     }
 }
+
+pub const MATERIALISED_VIEW: &str = "materialised view";
+
+const REFRESH_HINT: &str = "Query the view's own tables, or have a steward give its owner an automatic \
+    weir.grant_pii, and refresh it.";
 
 const DUMP_HINT: &str = "A dump cannot call weir.reveal, so its role needs weir.grant_all_rows and an automatic \
     weir.grant_pii. To export only what the role sees, SET row_security = on, or give pg_dump --enable-row-security.";

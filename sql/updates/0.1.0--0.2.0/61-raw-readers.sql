@@ -1,4 +1,4 @@
-\as_installed 59-ways-to-rows.sql weir.generate weir.govern
+\as_installed 59-ways-to-rows.sql weir.masked weir.generate weir.govern
 
 -- Whoever holds only a partition or a parent reads it raw, and goes on doing so. Other privileges are
 -- not narrowed here, since Postgres would take them for the extension's own and leave them out of dumps.
@@ -27,4 +27,5 @@ END
 $$;
 
 CREATE EVENT TRIGGER weir_narrow_grants ON ddl_command_end
-  WHEN TAG IN ('GRANT', 'CREATE SCHEMA', 'CREATE TABLE', 'ALTER TABLE') EXECUTE FUNCTION weir.after_grant();
+  WHEN TAG IN ('GRANT', 'CREATE SCHEMA', 'CREATE TABLE', 'ALTER TABLE', 'CREATE FOREIGN TABLE', 'ALTER FOREIGN TABLE')
+  EXECUTE FUNCTION weir.after_grant();

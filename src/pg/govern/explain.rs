@@ -3,6 +3,8 @@
 //! Postgres's privileges say which ways are open to the role. What comes through a way that Weir
 //! masks is asked of the code that decides real reads.
 
+use std::collections::HashMap;
+
 use pgrx::iter::TableIterator;
 use pgrx::pg_sys::Oid;
 use pgrx::{name, pg_extern};
@@ -39,6 +41,11 @@ struct Way {
     /// Whose grants count: the role's, or those of a materialised view's owner.
     reader: u32,
     limited_by: Option<Limit>,
+    /// Foreign partitions or children, whose own policies hold on any way.
+    foreign_parts: Vec<u32>,
+    has_local_rows: bool,
+    /// Which columns of its materialised view were filled with masked values.
+    copied: Option<HashMap<String, bool>>,
 }
 
 #[derive(Deserialize)]
@@ -73,38 +80,114 @@ fn verdicts(table: Oid, role: Oid, names: &[String]) -> Result<(Verdict, Vec<Ver
     let store = Store::open();
     // A role that does not exist is an error, even where no way is open to it.
     Reader::hypothetical(role).before(&store, table)?;
-    let (mut best_rows, mut best_columns) = (None, vec![None; names.len()]);
+    let (mut all_rows, mut best_columns) = (Vec::new(), vec![None::<Verdict>; names.len()]);
     for way in open_ways(table, role)? {
-        let decision = Reader::hypothetical(way.reader.into()).before(&store, table)?;
-        let keep_better = |best: &mut Option<Verdict>, verdict: Result<Verdict>| {
-            let (level, reason) = verdict.unwrap_or_else(refused);
-            if best.as_ref().is_none_or(|(known, _)| *known < level) {
-                let through =
-                    way.through.as_ref().map(|name| format!("through {name}: ")).unwrap_or_default();
-                *best = Some((level, through + &reason));
+        let through = way.through.as_ref().map(|name| format!("through {name}: ")).unwrap_or_default();
+        let Shown { rows, columns } = way.shows(&store, table, names)?;
+        for ((name, best), (level, reason)) in names.iter().zip(&mut best_columns).zip(columns) {
+            if way.attnames.contains(name) && best.as_ref().is_none_or(|(known, _)| *known < level) {
+                *best = Some((level, format!("{through}{reason}")));
             }
+        }
+        all_rows.push((rows, through));
+    }
+    let or_nothing =
+        |best: Option<Verdict>| best.unwrap_or_else(|| (Level::Nothing, NO_PRIVILEGE.to_owned()));
+    Ok((or_nothing(most_rows(all_rows)), best_columns.into_iter().map(or_nothing).collect()))
+}
+
+/// Ways that give some rows may each give others, so all their reasons count.
+fn most_rows(ways: Vec<(Verdict, String)>) -> Option<Verdict> {
+    let level = ways.iter().map(|((level, _), _)| *level).max()?;
+    let (mut known, mut reasons) = (Vec::new(), Vec::new());
+    for ((_, reason), through) in ways.into_iter().filter(|((own, _), _)| *own == level) {
+        if known.is_empty() || level == Level::Part && !known.contains(&reason) {
+            reasons.push(format!("{through}{reason}"));
+            known.push(reason);
+        }
+    }
+    Some((level, reasons.join("; also ")))
+}
+
+/// What one way, or one table on it, gives.
+#[derive(Clone)]
+struct Shown {
+    rows: Verdict,
+    columns: Vec<Verdict>,
+}
+
+impl Shown {
+    fn new(rows: Result<Verdict>, names: &[String], column: impl Fn(&str) -> Result<Verdict>) -> Self {
+        let column = |name: &String| rows.clone().and_then(|_| column(name)).unwrap_or_else(refused);
+        Self { columns: names.iter().map(column).collect(), rows: rows.unwrap_or_else(refused) }
+    }
+
+    /// What is left of it for the rows of a foreign part, which gives no more than `part`.
+    fn within(self, part: Self, label: &str) -> Self {
+        let least = |(own, (level, reason)): (Verdict, Verdict)| {
+            if own.0 < level { own } else { (level, format!("in {label}: {reason}")) }
         };
-        let rows = match way.limited_by {
-            Some(Limit::Weir) => rows(&store, &decision),
+        Self {
+            rows: least((self.rows, part.rows)),
+            columns: self.columns.into_iter().zip(part.columns).map(least).collect(),
+        }
+    }
+
+    /// With the rows of another table.
+    fn and(self, other: Self) -> Self {
+        let most = |(own, other): (Verdict, Verdict)| if own.0 < other.0 { other } else { own };
+        let rows = match (self.rows, other.rows) {
+            (own, other) if own.0 == other.0 => own,
+            (own, other) => (Level::Part, own.min(other).1),
+        };
+        Self { rows, columns: self.columns.into_iter().zip(other.columns).map(most).collect() }
+    }
+
+    /// A materialised view keeps what it was filled with, whatever has been decided since.
+    fn copied(mut self, names: &[String], masked: &HashMap<String, bool>) -> Self {
+        if self.rows.0 == Level::Nothing {
+            self.rows = (Level::Part, "the rows that it was filled with".to_owned());
+        }
+        for (name, verdict) in names.iter().zip(&mut self.columns) {
+            let (level, values) = match masked.get(name) {
+                Some(true) => (Level::Part, "masked"),
+                Some(false) => (Level::All, "raw"),
+                None => continue,
+            };
+            if verdict.0 != level {
+                *verdict = (level, format!("it was filled with {values} values"));
+            }
+        }
+        self
+    }
+}
+
+impl Way {
+    fn shows(&self, store: &Store, table: Oid, names: &[String]) -> Result<Shown> {
+        let reader = Reader::hypothetical(self.reader.into());
+        let decision = reader.before(store, table)?;
+        let own_rows = match self.limited_by {
+            Some(Limit::Weir) => rows(store, &decision),
             Some(Limit::Postgres) => Ok((Level::Part, "Postgres's own row security applies".to_owned())),
             Some(Limit::Partition) => Ok((Level::Part, "the rows of a partition or child table".to_owned())),
             None => Ok((Level::All, "no rule of Weir's limits the rows of a raw reader".to_owned())),
         };
-        for (name, best) in
-            names.iter().zip(&mut best_columns).filter(|(name, _)| way.attnames.contains(name))
-        {
-            let verdict = match &rows {
-                Err(refusal) => Err(refusal.clone()),
-                Ok(_) if way.masked => column(&store, &decision, name),
-                Ok(_) => Ok((Level::All, "Postgres grants the role SELECT, and no mask applies".to_owned())),
-            };
-            keep_better(best, verdict);
+        let own = Shown::new(own_rows, names, |name| match self.masked {
+            true => column(store, &decision, name),
+            false => Ok((Level::All, "Postgres grants the role SELECT, and no mask applies".to_owned())),
+        });
+        let mut tables = Vec::from_iter(self.has_local_rows.then(|| own.clone()));
+        for part in self.foreign_parts.iter().map(|part| Oid::from(*part)) {
+            let decision = reader.before(store, part)?;
+            let shown = Shown::new(rows(store, &decision), names, |name| column(store, &decision, name));
+            tables.push(own.clone().within(shown, &relation::label(part)));
         }
-        keep_better(&mut best_rows, rows);
+        let shown = tables.into_iter().reduce(Shown::and).unwrap_or(own);
+        Ok(match &self.copied {
+            Some(masked) => shown.copied(names, masked),
+            None => shown,
+        })
     }
-    let or_nothing =
-        |best: Option<Verdict>| best.unwrap_or_else(|| (Level::Nothing, NO_PRIVILEGE.to_owned()));
-    Ok((or_nothing(best_rows), best_columns.into_iter().map(or_nothing).collect()))
 }
 
 fn refused(error: Error) -> Verdict {
@@ -123,6 +206,9 @@ fn rows(store: &Store, decision: &Decision) -> Result<Verdict> {
     decision.require_approval()?;
     let mut conditions = Vec::new();
     for scope in decision.scopes(|class| store.row_holders(class))? {
+        if !scope.origin.is_some_and(|origin| decision.review.seen.contains(&origin.identity)) {
+            return Err(decision.subject.missing_scope(&scope.column));
+        }
         let values: Vec<_> = scope.values.iter().map(sql::literal).collect();
         conditions.push(format!(
             "{} IN ({}), by class {}",

@@ -11,6 +11,7 @@ use pgrx::{FromDatum, PgMemoryContexts, pg_extern, pg_guard};
 use super::first_rows::{Reading, Wanted};
 use super::reader::Reader;
 use super::relation;
+use super::sight::Sight;
 use super::store::{self, Store};
 use super::{LeftOut, Read, announce, audit, in_run, refused};
 use crate::error::{Error, Result, SqlState};
@@ -18,7 +19,7 @@ use crate::govern::coverage;
 use crate::govern::mask::Key;
 use crate::govern::policy::{Access, Decision, Vetting};
 use crate::govern::refusal::Subject;
-use crate::govern::scope;
+use crate::govern::{scope, showing};
 use crate::pg::datum::{self, Datums};
 use crate::pg::report::{OrRaise, raise};
 use crate::pg::{tree, types};
@@ -144,6 +145,8 @@ struct Masker {
     oid: Oid,
     /// Present if there is a mask.
     converters: Option<(datum::Reader, Datums)>,
+    /// For each partition that it has met, whether the values arrive as hashes.
+    parts: HashMap<Oid, bool>,
 }
 
 impl Masker {
@@ -186,7 +189,17 @@ impl Masker {
                 ty,
                 oid: types::base(oid),
                 converters,
+                parts: HashMap::new(),
             }))
+        })
+    }
+
+    /// Whether a foreign partition has already hashed its values as this would. A second hash would match no other.
+    fn is_done_in(&mut self, part: Oid) -> bool {
+        *self.parts.entry(part).or_insert_with(|| {
+            relation::is_foreign(part)
+                && showing::is_first_hash(self.access.mask.as_ref(), self.access.stored, &self.ty)
+                && Sight::now().column(part, &self.column).is_some_and(|column| column.is_first_hash())
         })
     }
 
@@ -258,7 +271,7 @@ extern "C" fn pg_finfo_masked() -> &'static pg_sys::Pg_finfo_record {
     &pg_sys::Pg_finfo_record { api_version: 1 }
 }
 
-/// `weir.masked(value, table, column, key)`. The first call of an execution decides for all rows.
+/// `weir.masked(value, table, column, key [, partition])`. The first call of an execution decides for all rows.
 #[unsafe(no_mangle)]
 #[pg_guard]
 unsafe extern "C-unwind" fn masked(call: pg_sys::FunctionCallInfo) -> Datum {
@@ -279,10 +292,10 @@ unsafe extern "C-unwind" fn masked(call: pg_sys::FunctionCallInfo) -> Datum {
             let masker = Masker::new(table, &column, pg_sys::get_fn_expr_argtype(info, 0), key);
             (*info).fn_extra = PgMemoryContexts::For((*info).fn_mcxt).leak_and_drop_on_delete(masker).cast();
         }
-        let result = match &mut *(*info).fn_extra.cast::<Option<Masker>>() {
-            Some(masker) => masker.mask(argument(0)).or_raise(),
-            None => argument(0),
-        };
+        let part = ((*call).nargs > 4).then(|| Oid::from_datum(argument(4)?, false)).flatten();
+        let mut masker = (*(*info).fn_extra.cast::<Option<Masker>>()).as_mut();
+        masker.take_if(|masker| part.is_some_and(|part| masker.is_done_in(part)));
+        let result = masker.map_or_else(|| argument(0), |masker| masker.mask(argument(0)).or_raise());
         result.unwrap_or_else(|| pgrx::pg_return_null(call))
     }
 }

@@ -1,5 +1,5 @@
 //! Raw values of an ordinary table, for the scanner. They are read as its owner, under the active
-//! snapshot, so they include the transaction's own.
+//! snapshot, so they include the transaction's own. A foreign partition is left to its own review.
 
 use arrow::array::{ArrayRef, AsArray};
 use pgrx::pg_sys::{self, Oid};
@@ -42,14 +42,33 @@ fn pages(table: Oid) -> Result<f64> {
     Ok(size.first().and_then(|row| row.get(0)?.parse().ok()).unwrap_or(0.0))
 }
 
+/// A subquery for these columns of the table's rows, less those of Weir's foreign tables, of which the
+/// owner may see nothing or only masks. `sampling` follows each table's name.
+fn local_rows(table: Oid, columns: &str, sampling: &str) -> Result<String> {
+    const MEMBERS: &str = "SELECT oid, oid IN (TABLE weir.foreign_tables) \
+                           FROM weir.family($1::oid) AS member JOIN pg_class ON oid = member WHERE relkind <> 'p'";
+    let members = sql::read(Snapshot::Fresh, MEMBERS, &[&table.to_u32().to_string()])?;
+    let label = relation::label(table);
+    if !members.iter().any(|member| member.is_true(1)) {
+        return Ok(format!("(SELECT {columns} FROM {label} {sampling}) AS t"));
+    }
+    let no_rows = format!("(SELECT (NULL::{label}).*, NULL::tid AS ctid, NULL::xid AS xmin LIMIT 0) AS t");
+    let local = members.iter().filter(|member| !member.is_true(1)).filter_map(|member| {
+        let member = member.get(0)?.parse::<u32>().ok()?;
+        Some(format!("ONLY {} {sampling}", relation::label(member.into())))
+    });
+    let selects = local.chain([no_rows]).map(|rows| format!("SELECT {columns} FROM {rows}"));
+    Ok(format!("({}) AS t", Vec::from_iter(selects).join(" UNION ALL ")))
+}
+
 /// Values of each column, from pages all over the table, and whether those are all its rows.
 pub fn rows(table: Oid, columns: &[Attribute]) -> Result<(Vec<ArrayRef>, bool)> {
     let pages = pages(table)?;
-    let from = format!(
-        "(SELECT * FROM {} TABLESAMPLE SYSTEM ({}) REPEATABLE (0) ORDER BY hashtid(ctid) LIMIT {SAMPLE_ROWS}) AS t",
-        relation::label(table),
-        100.0 * SAMPLE_PAGES / pages.max(SAMPLE_PAGES),
-    );
+    let names = columns.iter().map(|column| sql::identifier(&column.name));
+    let names = Vec::from_iter(names.chain(["ctid".to_owned()])).join(", ");
+    let percent = 100.0 * SAMPLE_PAGES / pages.max(SAMPLE_PAGES);
+    let sample = local_rows(table, &names, &format!("TABLESAMPLE SYSTEM ({percent}) REPEATABLE (0)"))?;
+    let from = format!("(SELECT * FROM {sample} ORDER BY hashtid(ctid) LIMIT {SAMPLE_ROWS}) AS t");
     let values = select(table, columns.iter().map(value).collect(), &from)?;
     let is_whole = pages <= SAMPLE_PAGES && values.iter().all(|values| values.len() < SAMPLE_ROWS);
     Ok((values, is_whole))
@@ -63,22 +82,20 @@ pub fn given(table: Oid, column: &Attribute) -> Result<ArrayRef> {
         _ if oid == pg_sys::TEXTOID => "<> ''",
         _ => "IS NOT NULL",
     };
-    let from = format!("{} WHERE {value} {test} LIMIT {SAMPLE_ROWS}", relation::label(table));
+    let rows = local_rows(table, &sql::identifier(&column.name), "")?;
+    let from = format!("{rows} WHERE {value} {test} LIMIT {SAMPLE_ROWS}");
     Ok(select(table, vec![(value, oid)], &from)?.remove(0))
 }
 
 /// A large table's version changes each time that it grows by an eighth or so.
 pub fn version(table: Oid) -> Result<Version> {
-    // A foreign partition's rows have no xmin, and its own review covers them.
-    const FOREIGN: &str =
-        "SELECT FROM weir.family($1::oid) AS member JOIN pg_foreign_table ON ftrelid = member";
     let pages = pages(table)?;
-    if pages <= SMALL_PAGES && sql::read(Snapshot::Fresh, FOREIGN, &[&table.to_u32().to_string()])?.is_empty()
-    {
+    if pages <= SMALL_PAGES {
         let checksum = format!(
             "CASE WHEN count(*) < {SMALL_ROWS} THEN concat('rows ', sum(hashtidextended(ctid, xmin::text::bigint))) END"
         );
-        let from = format!("(SELECT ctid, xmin FROM {} LIMIT {SMALL_ROWS}) AS t", relation::label(table));
+        let from =
+            format!("(SELECT * FROM {} LIMIT {SMALL_ROWS}) AS t", local_rows(table, "ctid, xmin", "")?);
         let checksums = select(table, vec![(checksum, pg_sys::TEXTOID)], &from)?;
         if let Some(checksum) = checksums[0].as_string_view().iter().flatten().next() {
             return Ok(Version::Exact(checksum.to_owned()));

@@ -13,6 +13,7 @@ use super::{live, relation};
 use crate::govern::mask::{Mask, MaskKind};
 use crate::govern::policy::{Access, Decision};
 use crate::govern::refusal::Subject;
+use crate::govern::showing::{MATERIALISED_VIEW, is_first_hash};
 use crate::pg::types;
 use crate::plan::Type;
 use crate::plan::typing::declaration::Declaration;
@@ -47,6 +48,10 @@ impl SeenColumn {
 
     pub fn mask(&self) -> Option<&Mask> {
         self.access.as_ref()?.mask.as_ref()
+    }
+
+    pub fn is_first_hash(&self) -> bool {
+        is_first_hash(self.mask(), self.stored, &self.ty)
     }
 
     pub fn is_masked(&self) -> bool {
@@ -98,7 +103,7 @@ impl Sight {
     /// A materialised view's column that was filled under `mask`.
     pub fn stored_column(&self, view: Oid, name: &str, mask: MaskKind) -> Option<SeenColumn> {
         let subject =
-            Subject { noun: "materialised view", ..self.reader.before(&self.store, view).ok()?.subject };
+            Subject { noun: MATERIALISED_VIEW, ..self.reader.before(&self.store, view).ok()?.subject };
         let (number, oid, _) = relation::column_named(view, name)?;
         let ty = live::type_of(types::element(oid).unwrap_or(oid));
         Some(SeenColumn {

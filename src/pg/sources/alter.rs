@@ -246,6 +246,23 @@ impl Alteration {
             .detail("It is masked or awaits review, so only a steward may order rows by it."))
     }
 
+    /// Without its values, nobody could tell whose each row is.
+    fn require_no_scope(&self, column: &str, identity: &str) -> Result<()> {
+        const SCOPE: &str =
+            "SELECT FROM weir.classification WHERE relation = $1::oid AND identity = $2 AND scopes_rows";
+        if sql::read(Snapshot::Fresh, SCOPE, &[&self.table.to_u32().to_string(), identity])?.is_empty() {
+            return Ok(());
+        }
+        let table = relation::label(self.table);
+        let message =
+            format!("cannot drop column \"{column}\" of foreign table \"{table}\" because it scopes rows");
+        Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message).hint(format!(
+            "A member of weir_steward can show its readers all rows with SELECT weir.classify({}, {}, 'none').",
+            literal(&table),
+            literal(column)
+        )))
+    }
+
     fn layout_changes(&self) -> Vec<(Change, String)> {
         let options = super::table_options(self.table);
         let change = |(option, make): (&str, fn(String) -> Change)| {
@@ -270,6 +287,7 @@ impl Alteration {
             if !present.contains(attnum) {
                 let still_reads = |(other, _, its): &(i16, _, _)| its == identity && present.contains(other);
                 if !self.columns.iter().any(still_reads) && !dropped.contains(&identity) {
+                    self.require_no_scope(&old.name, &field.identity)?;
                     dropped.push(identity);
                     changes.make(Change::DropColumn(name), format!("drop column {}", field.name))?;
                 }

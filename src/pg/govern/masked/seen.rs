@@ -112,6 +112,7 @@ impl<'a> Survey<'a> {
     pub fn all(&self, stored: impl Fn(ValueId) -> Option<Seen>) -> Vec<Seen> {
         let mut reached: HashMap<ValueId, Seen> = HashMap::new();
         self.flow.fold(|id, value, parts: &[&Seen]| match (stored(id), value.form) {
+            (Some(seen), Form::Expression(call)) => self.masked_again(seen, call, parts[0]),
             (Some(seen), _) => seen,
             (_, Form::Output(_) | Form::Listed) => Seen::any_of(parts.iter().copied()),
             // It only grows from round to round, so it settles.
@@ -126,6 +127,23 @@ impl<'a> Survey<'a> {
             (_, Form::Expression(node)) => self.expression(id, node, value, parts),
             (_, Form::Column(..)) => Seen::computed(self.of_all(parts)),
         })
+    }
+
+    /// A masking view's column, given what its table's foreign partitions have already made of the values.
+    fn masked_again(&self, own: Seen, call: Tree, beneath: &Seen) -> Seen {
+        let is_hash = |place: &Place| self.columns[place.column].is_first_hash();
+        // A view that names each row's partition leaves that partition's hashes as they are.
+        let keeps_hashes = || {
+            calls::weir_argument(call, "masked", 4).is_some()
+                && own.places.iter().chain(&beneath.places).all(is_hash)
+        };
+        if own.places.is_empty() && !beneath.places.is_empty() {
+            beneath.clone()
+        } else if beneath.places.is_empty() || keeps_hashes() {
+            own.marked(beneath.marks.clone())
+        } else {
+            Seen { has_others: true, ..Seen::any_of([&own, beneath]) }
+        }
     }
 
     /// Counts a document's deeper fields as computed, since each round of a recursion could go a key further.
