@@ -117,10 +117,11 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN AT
   WHERE c.relispopulated AND has_schema_privilege(role, c.relnamespace, 'USAGE') AND has_any_column_privilege(role, w.way, 'SELECT');
 END;
 
--- Whoever holds a privilege on the table or a relative.
+-- Whoever holds a privilege on the table or a relative. One on a foreign partition never gave raw values.
 CREATE FUNCTION weir.grantees(target oid) RETURNS SETOF oid
 LANGUAGE sql STABLE BEGIN ATOMIC
-  SELECT DISTINCT g.grantee FROM weir.relatives(target), weir.grants_on(relative) g;
+  SELECT DISTINCT g.grantee FROM weir.relatives(target), weir.grants_on(relative) g
+  WHERE relative NOT IN (TABLE weir.foreign_tables);
 END;
 
 -- The roles that pass by a governed table's masks. Their members do too, and so do superusers.
@@ -128,10 +129,22 @@ CREATE FUNCTION weir.raw_readers(target oid) RETURNS text[]
 LANGUAGE sql STABLE SET jit = off BEGIN ATOMIC
   SELECT array_agg(weir.grantee_name(grantee) ORDER BY weir.grantee_name(grantee)) FROM (
     SELECT g.grantee FROM weir.ways_to(target) w JOIN pg_class c ON c.oid = w.way, weir.grants_on(w.way) g
-    WHERE NOT w.masked AND CASE w.way WHEN w.base THEN g.grantee = c.relowner OR weir.is_raw_reader(target, g.grantee)
+    WHERE NOT w.masked AND w.base NOT IN (TABLE weir.foreign_tables)
+      AND CASE w.way WHEN w.base THEN g.grantee = c.relowner OR weir.is_raw_reader(target, g.grantee)
                                       ELSE g.privilege = 'SELECT' END
     UNION SELECT to_regrole('pg_read_all_data')::oid) AS readers;
 END;
+
+-- Whether a foreign partition's own review hides all that has been decided for its governed parent.
+CREATE FUNCTION weir.is_as_strict(part oid, parent weir.tables) RETURNS boolean
+  LANGUAGE sql STABLE
+  RETURN part IN (TABLE weir.foreign_tables) AND parent.status <> 'denied' AND NOT parent.has_row_policies AND NOT EXISTS (
+    SELECT FROM weir.classification p
+    WHERE p.relation = parent.relation AND (p.status = 'denied' OR p.class <> 'none' AND (p.explicit OR p.status = 'approved'))
+      AND NOT EXISTS (
+        SELECT FROM weir.classification own
+        WHERE (own.relation, own.attname, own.path) = (part, p.attname, p.path)
+          AND (own.class = p.class AND p.status <> 'denied' OR own.status = 'denied' AND NOT p.scopes_rows)));
 
 -- Privileges by which a role that is no raw reader could see or change what the table's policy hides, and
 -- the statements that leave it only the open columns. One that was passed on comes in a later call.
@@ -155,7 +168,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN AT
     LATERAL (SELECT g.privilege IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE'),
                     t.generated_filter <> 'true' AND (c.oid <> target OR NOT c.relrowsecurity OR g.privilege IN ('TRIGGER', 'TRUNCATE'))
     ) AS kind (writes, passes_filter)
-    WHERE t.relation = target AND t.generated_filter IS NOT NULL AND g.grantee <> c.relowner
+    WHERE t.relation = target AND t.generated_filter IS NOT NULL AND g.grantee <> c.relowner AND NOT weir.is_as_strict(c.oid, t)
       AND (g.privilege IN ('SELECT', 'REFERENCES', 'TRIGGER') OR writes AND passes_filter)
     GROUP BY c.oid, c.relowner, g.grantor, g.grantee, g.privilege, t.masking_view, t.status, writes, passes_filter
   ), excess AS (
@@ -196,5 +209,5 @@ END
 $$;
 
 REVOKE ALL ON FUNCTION weir.relatives, weir.attnames, weir.grants_on, weir.grantee_name, weir.is_raw_reader, weir.views_of,
-  weir.ways_to, weir.copied_columns, weir.open_ways, weir.grantees, weir.raw_readers, weir.excess_grants, weir.narrow_grants,
-  weir.after_grant FROM PUBLIC;
+  weir.ways_to, weir.copied_columns, weir.open_ways, weir.grantees, weir.raw_readers, weir.is_as_strict, weir.excess_grants,
+  weir.narrow_grants, weir.after_grant FROM PUBLIC;

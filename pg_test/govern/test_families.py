@@ -94,6 +94,19 @@ def test_default_privileges_do_not_open_a_new_foreign_partition(db):
     assert db.acme.rows("SELECT org, count(*) FROM parent_governed GROUP BY 1") == [("acme", 20)]
 
 
+def test_a_reader_of_the_lake_is_no_raw_reader_of_the_parent(db):
+    attach(db)
+    db.owner.run(f"GRANT SELECT ON cold TO {db.acme_name}")
+    govern(db)
+    assert db.acme_name not in db.value("SELECT raw_readers FROM weir.govern('parent')")
+    db.owner.run(f"GRANT SELECT ON parent TO {db.acme_name}")
+    assert db.acme.error("SELECT email FROM parent").sqlstate == "42501"
+    assert db.acme.column("SELECT DISTINCT org FROM parent") == ["acme"]
+    assert db.acme.column("SELECT DISTINCT email FROM cold") == ["[redacted]"]
+    db.run("SELECT weir.classify('parent', 'id', 'secret')")
+    assert db.acme.error("SELECT id FROM cold").sqlstate == "42501"
+
+
 @pytest.mark.parametrize("sees_lake", [False, True])
 def test_a_parent_is_scanned_by_its_heap_rows_whatever_its_owner_sees_of_the_lake(db, sees_lake):
     attach(db)
