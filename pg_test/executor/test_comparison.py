@@ -75,6 +75,19 @@ def test_a_subquery_and_join_keys_find_their_rows_on_every_node(ready):
         assert remote.statements(), query
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        "placed::date",
+        "date_trunc('week', placed)",
+        "date_trunc('week', placed + interval '1 day')::date + interval '-1 day'",
+    ],
+)
+def test_a_time_zone_reaches_every_node_in_good_time(ready, key):
+    query = f"SELECT {key}, count(*) FROM orders GROUP BY 1"
+    ready[0].databases[0].same(query, sources=["iceberg"], plan="any", pushdowns=["on"])
+
+
 @pytest.mark.parametrize("policies", [0, 1], ids=["plain", "governed"])
 def test_generated_queries(ready, policies):
     comparer, remotes = ready

@@ -58,6 +58,8 @@ pub fn offsets_are_multiples(zone: &Zone, time: &Count, step: i128) -> Written<b
         .all(|&(_, offset)| i128::from(offset) * SECOND % step == 0))
 }
 
+const USES_IN_ONE_CONVERSION: usize = 3;
+
 impl Writer {
     pub(super) fn local_time(&mut self, instant: Count, zone: &Zone) -> Written<Count> {
         let offset = self.offset(&instant, Clock::Utc, zone)?;
@@ -73,6 +75,11 @@ impl Writer {
         let table = offsets(zone, clock, time.bounds())?;
         if let [(_, offset)] = table[..] {
             return Count::literal(offset.into()).scaled(SECOND);
+        }
+        // A cluster's nodes get each use of a table spelt out, and each conversion multiplies the uses.
+        let uses = (0..self.constants.len()).map(|number| time.sql.matches(&constant_name(number)).count());
+        if self.is_on_cluster && uses.sum::<usize>() > USES_IN_ONE_CONVERSION {
+            return Declined::because("a time that changes zone more than twice is slow on a cluster");
         }
         let seconds = time.clone().floor_div(SECOND)?.in_unit(1)?;
         let (sql, span) = (seconds.int64(), seconds.span);
@@ -102,8 +109,9 @@ impl Writer {
             values.map(|value| value.to_string()).collect::<Vec<_>>().join(",")
         );
         // For other nodes, ClickHouse would spell a bare array out again at each use, which takes minutes.
-        let is_local = self.table.as_ref().is_none_or(|table| table.local) && !self.is_on_cluster;
-        let array = if is_local { array } else { format!("(SELECT {array})") };
+        // Under `s3Cluster` the subquery fails instead.
+        let is_bare = self.table.as_ref().is_none_or(|table| table.local) || self.is_on_cluster;
+        let array = if is_bare { array } else { format!("(SELECT {array})") };
         let number = self.constants.iter().position(|known| *known == array).unwrap_or(self.constants.len());
         if number == self.constants.len() {
             self.constants.push(array);
