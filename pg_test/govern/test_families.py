@@ -161,3 +161,23 @@ def test_explain_access_follows_each_partition_s_policy(db):
     assert explained(db, "parent") == masked
     db.run("SELECT weir.deny('cold')")
     assert set(explained(db, "parent").values()) == {"no rows", "closed"}
+
+
+@pytest.mark.parametrize("attached_first", [True, False])
+def test_a_parent_s_review_sees_the_keys_of_its_foreign_partitions(db, attached_first):
+    db.clickhouse("CREATE TABLE e (id Int32, doc Map(String, String)) ENGINE MergeTree ORDER BY id")
+    db.clickhouse("INSERT INTO e VALUES (1, {'plan': 'pro', 'mail': 'ada@example.com'})")
+    db.import_table("clickhouse", "e", approve=False)
+    db.run("SELECT weir.approve('clickhouse.e')")
+    db.run("CREATE TABLE p (LIKE clickhouse.e) PARTITION BY LIST (id)")
+    steps = [
+        "ALTER TABLE p ATTACH PARTITION clickhouse.e FOR VALUES IN (1)",
+        "SELECT weir.govern('p'); SELECT weir.approve('p'); GRANT SELECT ON p_governed TO PUBLIC",
+    ]
+    for step in steps if attached_first else [*reversed(steps), "SELECT weir.approve('p')"]:
+        db.run(step)
+    db.run("""
+        CREATE TABLE p2 PARTITION OF p DEFAULT;
+        INSERT INTO p VALUES (2, '{"plan": "pro", "mail": "bo@example.com"}')""")
+    shown = {"plan": "pro", "mail": "[redacted]"}
+    assert db.acme.column("SELECT doc FROM p_governed WHERE doc ->> 'plan' = 'pro'") == [shown] * 2

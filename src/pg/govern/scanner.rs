@@ -179,6 +179,12 @@ impl<'a> Inspection<'a> {
                 given = self.with_rare_values(given, *field, ty)?;
                 (*values, is_complete) = (given.clone(), true);
             }
+            if self.source.is_none() && *ty == Type::Json && column.wants_class {
+                for more in foreign_documents(self.table, &column.name)? {
+                    given = arrow::compute::concat(&[&given, &more])?;
+                    *values = given.clone();
+                }
+            }
             let observation =
                 Observation::new(&self.review, reviewed, &given, self.free_shape(column), is_complete);
             // A key that waits for review anyway is no reason to close its column unasked.
@@ -210,6 +216,28 @@ impl<'a> Inspection<'a> {
         let is_all = (sampled.len()..detect::SAMPLE_ROWS).contains(&found.len());
         Ok(if is_all { found } else { arrow::compute::concat(&[&sampled, &found])? })
     }
+}
+
+/// Values of a JSON column in each open foreign partition. The parent's masking view shows only the keys
+/// that the parent's own review has seen, whichever partition holds them.
+fn foreign_documents(parent: Oid, name: &str) -> Result<Vec<ArrayRef>> {
+    const PARTS: &str = "SELECT relation::oid FROM weir.tables WHERE status = 'approved' \
+                         AND relation IN (SELECT weir.family($1::oid)) AND relation IN (TABLE weir.foreign_tables)";
+    let mut samples = Vec::new();
+    for row in sql::read(Snapshot::Fresh, PARTS, &[&parent.to_u32().to_string()])? {
+        let part = Oid::from(row.text(0)?.parse::<u32>().map_err(Error::internal)?);
+        let source = open(part)?;
+        let number = relation::column_named(part, name).map(|(number, ..)| number);
+        let field = source_fields(part, &source)?.into_iter().find(|(own, _)| Some(*own) == number);
+        let typed = |field: usize| Some((field, source.fields()[field].ty.clone()?));
+        if let Some(read @ (_, Type::Json | Type::Text)) = field.and_then(|(_, field)| typed(field?)) {
+            audit::sample("scan", part, audit::snapshot(&source), vec![name.to_owned()])?;
+            for values in wait::block_on(sample::raw(source, vec![read], detect::SAMPLE_ROWS))? {
+                samples.push(coverage::given(&values, &Type::Json)?);
+            }
+        }
+    }
+    Ok(samples)
 }
 
 fn report(table: Oid, extent: Extent) -> Result<serde_json::Value> {
