@@ -10,7 +10,8 @@ ALTER TABLE weir.classification
   -- Digests of the JSON keys that were reviewed, and of those met since that have no row here.
   ADD keys bigint[],
   ADD new_keys bigint[] NOT NULL DEFAULT '{}',
-  -- A model stores JSON values in this text column, so its keys are reviewed as a JSON column's are.
+  -- The source holds it as text, and a model or its declared type puts JSON values there. So its keys
+  -- are reviewed as a JSON column's are.
   ADD holds_json boolean NOT NULL DEFAULT false;
 
 -- Whether a masking view must ask before it shows an open column. The number is ENOUGH_VALUES of
@@ -28,8 +29,10 @@ DECLARE
     SELECT FROM weir.classification c WHERE relation = target AND sampled IS NULL AND weir.is_watched(c));
 BEGIN
   UPDATE weir.classification c
-  SET sampled = s.sampled, sampled_version = s.version, keys = s.keys, new_keys = s.new_keys
-  FROM jsonb_to_recordset(coverage) AS s (attname name, sampled integer, version text, keys bigint[], new_keys bigint[])
+  SET sampled = s.sampled, sampled_version = s.version, keys = s.keys, new_keys = s.new_keys,
+      holds_json = c.holds_json OR s.holds_json
+  FROM jsonb_to_recordset(coverage)
+    AS s (attname name, sampled integer, version text, keys bigint[], new_keys bigint[], holds_json boolean)
   WHERE (c.relation, c.attname, c.path) = (target, s.attname, '{}');
   -- Replacing the view waits for its readers. One from before coverage was kept watches nothing.
   IF FOUND AND review.masking_view IS NOT NULL AND (was_unknown OR shown <> weir.generated_columns(review)) THEN

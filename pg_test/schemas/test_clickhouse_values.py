@@ -2,13 +2,17 @@
 
 import pytest
 
+from rig import clickhouse
+
 
 @pytest.mark.parametrize("stored", ["Variant(Int64, String)", "Dynamic"])
 def test_a_variant_s_null_is_null(module_db, tmp_name, stored):
     db, table = module_db, f"clickhouse.{tmp_name}"
-    db.clickhouse(
-        f"CREATE TABLE {tmp_name} (id Int32, v {stored}) ENGINE Memory"
-        " SETTINGS allow_experimental_variant_type = 1, allow_experimental_dynamic_type = 1"
+    clickhouse.query(
+        f"CREATE TABLE {tmp_name} (id Int32, v {stored}) ENGINE Memory",
+        database=db.clickhouse_database,
+        allow_experimental_variant_type="1",
+        allow_experimental_dynamic_type="1",
     )
     db.clickhouse(f"INSERT INTO {tmp_name} VALUES (1, 1), (2, NULL), (3, 'a')")
     db.import_table("clickhouse", tmp_name)
