@@ -436,3 +436,36 @@ def test_an_iceberg_branch(db, tmp_name):
     db.run(f"SELECT weir.approve('{name}'); ALTER FOREIGN TABLE {name} OPTIONS (ADD ref 'next')")
     stored.append(pa.Table.from_pylist([{"id": 1, "v": whole}], schema), branch="next")
     assert_waits(db, "iceberg", name, known, whole)
+
+
+def test_a_function_in_a_model_gets_no_carried_key(db, tmp_name):
+    table, model = Table(db, "iceberg", tmp_name, [KNOWN] * 3), f"public.{tmp_name}"
+    db.run(
+        f"CREATE FUNCTION {model}() RETURNS text LANGUAGE plpgsql STABLE AS"
+        f" $$ BEGIN RETURN (SELECT 'all: ' || string_agg(doc::text, ' ') FROM {table.name}); END $$"
+    )
+    query = f"SELECT doc, {model}() AS every FROM {table.name}"
+    db.run("SELECT weir.define_model($1, 'local_lake', $2)", [model, query])
+    db.run(f"CALL weir.run('{model}')")
+    table.add(KNOWN | NEW)
+    assert "holds keys that are awaiting" in str(db.error(f"CALL weir.run('{model}')"))
+
+
+def test_a_write_does_not_pass_over_it(db, grown):
+    """The condition holds for the row only because its key is left out."""
+    for way in every_way(db, db.reader, grown.kind):
+        db.run("CREATE TEMP TABLE kept AS SELECT generate_series(0, 120) AS id")
+        delete = (
+            f"DELETE FROM kept WHERE id IN (SELECT id FROM {grown.shown} WHERE NOT doc @> '{{}}')"
+        )
+        assert attempt(db, delete.replace("{}", json.dumps(NEW))).sqlstate == "42501", way
+        assert attempt(db, delete.replace("{}", json.dumps(KNOWN))).sqlstate is None, way
+
+
+def test_a_copy_of_an_objects_text_does_not_lose_it(db, tmp_name):
+    table = Table(db, "heap", tmp_name, [CART] * 120)
+    table.add(CART | {"cart": NEW})
+    for way in every_way(db, db.reader, "heap"):
+        copy = f"CREATE TEMP TABLE part AS SELECT doc ->> '{{}}' FROM {table.shown}"
+        assert attempt(db, copy.format("cart")).sqlstate == "42501", way
+        assert attempt(db, copy.format("items")).sqlstate is None, way

@@ -9,6 +9,7 @@ use arrow::array::ArrayRef;
 use pgrx::pg_sys::{self, Datum, HeapTuple, Oid, Relation};
 use pgrx::{pg_extern, pg_guard};
 
+use super::first_rows::Recheck;
 use super::reader::Reader;
 use super::store::Store;
 use super::{audit, first_rows, relation, scanner};
@@ -97,12 +98,15 @@ fn public_sample(
         scopes: Vec::new(),
         filter: None,
     };
-    let mut ids = ColumnIds::default();
+    let (mut ids, mut rechecks) = (ColumnIds::default(), Vec::new());
     let readable = |(index, attribute): (usize, &relation::Attribute)| {
         let access = decision.access(&attribute.name, &mut || store.key()).ok()?;
         let column = (relation::declared(table, attribute.number), access);
-        let mut vetted = first_rows::vet(table, policy(vec![column]), source).ok()?;
+        let unvetted = policy(vec![column]);
+        let recheck = Recheck::of(table, &unvetted, source);
+        let mut vetted = first_rows::vet(table, unvetted, source).ok()?;
         govern::scan(&vetted, source, &mut ids).ok()?;
+        rechecks.push(recheck);
         Some((index, vetted.columns.pop()?))
     };
     let (positions, columns): (Vec<_>, Vec<_>) = attributes.iter().enumerate().filter_map(readable).unzip();
@@ -118,7 +122,9 @@ fn public_sample(
         .into_iter()
         .zip(types)
         .zip(values)
-        .map(|((index, ty), values)| (index, ty, values))
+        .zip(rechecks)
+        .filter(|(_, recheck)| recheck.as_ref().is_none_or(|recheck| recheck.run().is_ok()))
+        .map(|(((index, ty), values), _)| (index, ty, values))
         .collect())
 }
 

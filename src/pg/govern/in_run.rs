@@ -9,8 +9,8 @@ use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
 use super::reader::{Reader, current_user};
-use super::relation;
 use super::store::Store;
+use super::{left_out, relation};
 use crate::error::{Error, Result, SqlState};
 use crate::govern::keys::Part;
 use crate::govern::mask::Treatment;
@@ -106,13 +106,12 @@ pub(super) fn review(role: Oid, table: Oid, stored: Review) -> Review {
 }
 
 /// Lets a run store the keys that wait for review, since the review of its own table hides them there.
-/// One that would compute from such a key fails.
+/// One that would compute from such a key fails, as any other statement that writes does.
 pub(super) fn carry(table: Oid, column: &str, access: &mut Access) {
-    let Some((unseen, terms)) = access.unseen.as_mut().zip(terms()) else { return };
+    let Some(unseen) = &mut access.unseen else { return };
+    left_out::require_parts(column, unseen);
+    let Some(terms) = terms().filter(|terms| terms.owner == current_user().to_u32()) else { return };
     let is_own = |use_: &&Whole| use_.relation == table.to_u32() && use_.name == column;
-    if terms.owner != current_user().to_u32() {
-        return;
-    }
     unseen.require(terms.wholes.iter().filter(is_own).filter_map(|use_| use_.part.as_ref()));
     let mut uses = terms.wholes.iter().filter(is_own).filter(|use_| use_.part.is_none()).peekable();
     if uses.peek().is_some() {

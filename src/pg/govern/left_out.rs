@@ -4,6 +4,7 @@
 //! The engine's threads only raise a flag. The backend looks at it before it hands on their rows.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::{Rc, Weak};
 
 use pgrx::PgMemoryContexts;
@@ -11,26 +12,44 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::refused;
 use crate::error::Result;
+use crate::govern::keys::Part;
 use crate::govern::mask::{Treatment, Unseen};
 use crate::govern::policy::Access;
 use crate::govern::refusal::Subject;
+use crate::pg::query::trace::documents::Document;
 use crate::pg::report;
 
-type Columns = Vec<(Oid, String)>;
-
-thread_local! {
-    /// The columns whose whole values each running statement stores.
-    static STORED: RefCell<Vec<Weak<Columns>>> = const { RefCell::new(Vec::new()) };
+/// What a statement that stores or writes needs of JSON columns.
+pub struct Needs {
+    /// Those whose whole values it uses.
+    pub wholes: Vec<(Oid, String)>,
+    pub parts: BTreeSet<(Document, Part)>,
 }
 
-/// Lets no key go missing from these columns for as long as a statement's memory lives.
-pub fn require_all_keys(columns: Columns, memory: pg_sys::MemoryContext) {
-    let columns = Rc::new(columns);
+thread_local! {
+    /// Those of each running statement.
+    static STORED: RefCell<Vec<Weak<Needs>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Lets no key go missing from what a statement needs, for as long as its memory lives.
+pub fn require_all_keys(needs: Needs, memory: pg_sys::MemoryContext) {
+    if needs.wholes.is_empty() && needs.parts.is_empty() {
+        return;
+    }
+    let needs = Rc::new(needs);
     STORED.with_borrow_mut(|stored| {
-        stored.retain(|columns| columns.strong_count() > 0);
-        stored.push(Rc::downgrade(&columns));
+        stored.retain(|needs| needs.strong_count() > 0);
+        stored.push(Rc::downgrade(&needs));
     });
-    PgMemoryContexts::For(memory).leak_and_drop_on_delete(columns);
+    PgMemoryContexts::For(memory).leak_and_drop_on_delete(needs);
+}
+
+/// Tells a column's mask which parts the running statements need. It goes by name, since a partition
+/// stands in a query as its parent.
+pub fn require_parts(column: &str, unseen: &mut Unseen) {
+    for needs in STORED.with_borrow(|stored| Vec::from_iter(stored.iter().filter_map(Weak::upgrade))) {
+        unseen.require(needs.parts.iter().filter(|((_, name), _)| name == column).map(|(_, part)| part));
+    }
 }
 
 struct Watched {
@@ -62,7 +81,7 @@ impl LeftOut {
                 continue;
             }
             let is_stored = STORED.with_borrow(|stored| {
-                stored.iter().filter_map(Weak::upgrade).any(|all| all.contains(column))
+                stored.iter().filter_map(Weak::upgrade).any(|needs| needs.wholes.contains(column))
             });
             if is_required || is_stored || unseen.treatment != Treatment::LeaveOut {
                 let error = subject.unseen_keys(&column.1, "The result would lack them.");

@@ -135,9 +135,12 @@ fn wholes(flow: &Flow, targets: &[&mut pg_sys::TargetEntry]) -> Vec<in_run::Whol
     let all = flow.wholes();
     let mut opened = Wholes::of_all(flow.uses.iter().map(|used| &all[used.value])).opened;
     let mut stored = BTreeMap::<_, Vec<_>>::new();
+    // Such a query would get the carried keys too, and could do anything with them.
+    let runs_queries = (0..flow.values.len()).filter_map(|value| flow.node(value)).any(calls::may_run_query);
     for (output, target) in flow.outputs.iter().zip(targets) {
         let Wholes { kept, opened: computed } = all[*output].clone();
         opened.extend(computed);
+        opened.extend(kept.iter().filter(|_| runs_queries).cloned());
         // An array or a row of them would not be stored as JSON.
         if documents::may_hold_json(query::value(target).sql_type().oid) {
             kept.into_iter()

@@ -21,6 +21,7 @@ use pgrx::pg_sys::{self, CommandDest, Query, QueryDesc, ScanDirection};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard};
 
 use self::judge::{Destination, Judge};
+use super::left_out;
 use crate::error::Result;
 use crate::pg::query;
 use crate::pg::query::trace::{Flow, calls};
@@ -124,10 +125,14 @@ fn judge(execution: &QueryDesc, query: &'static Query, passed: impl FnOnce(&Judg
         let flow = Flow::of(query);
         let judge = Judge::new(&flow, execution.params);
         judge.verdict(destination(execution)).or_raise();
-        let columns = judge.needs_all_keys(destination(execution));
+        let wholes = judge.needs_all_keys(destination(execution));
+        let keeps_result = destination(execution) != Destination::Reader
+            || flow.blocks.iter().any(|block| block.commandType != pg_sys::CmdType::CMD_SELECT);
+        let parts =
+            if keeps_result && !STORE_MASKED.get() { flow.document_parts() } else { Default::default() };
         // SAFETY: the executor has started, so its state is live.
-        if let Some(state) = unsafe { execution.estate.as_ref() }.filter(|_| !columns.is_empty()) {
-            super::left_out::require_all_keys(columns, state.es_query_cxt);
+        if let Some(state) = unsafe { execution.estate.as_ref() } {
+            left_out::require_all_keys(left_out::Needs { wholes, parts }, state.es_query_cxt);
         }
         passed(&judge);
     }

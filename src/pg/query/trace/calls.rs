@@ -32,11 +32,27 @@ pub fn built_in_name(node: Tree) -> Option<String> {
 /// An argument of the node, if it is a call of this function of Weir's.
 pub fn weir_argument(node: Tree, function: &str, index: usize) -> Option<Tree> {
     let call = node.get::<pg_sys::FuncExpr>().filter(|call| !is_built_in(call.funcid))?;
-    // SAFETY: catalog lookups.
-    let schema =
-        || unsafe { tree::text(pg_sys::get_namespace_name(pg_sys::get_func_namespace(call.funcid))) };
     tree::nth(call.args, index)
-        .filter(|_| catalog::function_name(call.funcid) == function && schema() == "weir")
+        .filter(|_| catalog::function_name(call.funcid) == function && is_weirs(call.funcid))
+}
+
+fn is_weirs(function: Oid) -> bool {
+    // SAFETY: catalog lookups.
+    unsafe { tree::text(pg_sys::get_namespace_name(pg_sys::get_func_namespace(function))) == "weir" }
+}
+
+/// Whether the node calls a function that may run a query of its own, which no walk follows.
+pub fn may_run_query(node: Tree) -> bool {
+    functions(node).into_iter().any(|function| {
+        // SAFETY: a catalog lookup.
+        if unsafe { pg_sys::func_volatile(function) } as u8 == pg_sys::PROVOLATILE_IMMUTABLE {
+            return false;
+        } else if !is_built_in(function) {
+            return !is_weirs(function);
+        }
+        let name = catalog::function_name(function);
+        name.contains("_to_xml") || matches!(name.as_str(), "ts_stat" | "ts_rewrite")
+    })
 }
 
 /// The table whose masking view the node opens, if it is that call.
