@@ -176,7 +176,8 @@ CREATE VIEW weir.review_queue AS
   SELECT relation, c.column_name, 'pending', c.class, c.confidence,
          format('%s new keys are too rare to list, or are data', cardinality(c.new_keys)), NULL, NULL, c.scanned_at
   FROM weir.classification c JOIN weir.enforced_tables t USING (relation)
-  WHERE t.status = 'approved' AND c.status = 'approved' AND NOT c.explicit AND c.new_keys <> '{}'
+  WHERE t.status = 'approved' AND c.status = 'approved' AND c.new_keys <> '{}'
+    AND (NOT c.explicit OR c.evidence LIKE 'inherited from %')
   UNION ALL
   SELECT relation, column_name, 'pending', NULL, NULL, 'added after the approval; not scanned yet', NULL, NULL, NULL
   FROM weir.added_columns

@@ -153,8 +153,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off BEGIN AT
   WITH hidden (attnames) AS (
     SELECT ARRAY(SELECT name FROM unnest(weir.attnames(target)) name WHERE (
       -- Only the masking view can hold back first values and new keys.
-      SELECT bool_and(status = 'approved' AND mask = 'none' AND (explicit OR sampled IS DISTINCT FROM 0 AND keys IS NULL))
-      FROM weir.classification
+      SELECT bool_and(status = 'approved' AND mask = 'none' AND (sampled IS NULL OR NOT weir.is_watched(c)))
+      FROM weir.classification c
       WHERE (relation, attname) = (target, name)) IS NOT TRUE)
   ), held AS (
     SELECT c.oid::regclass AS relative, c.relowner, g.grantor, g.grantee, g.privilege, t.masking_view,

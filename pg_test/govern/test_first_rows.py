@@ -258,13 +258,18 @@ def test_a_column_that_was_added_empty_and_filled_in_place(db, source, tmp_name)
 
 def test_a_later_grant_of_a_governed_table_gives_nothing_unseen(db, tmp_name):
     table = f"heap.{tmp_name}"
-    row = "1 AS n, NULL::text AS ref, jsonb_build_object('a', 1) AS doc"
-    db.run(f"CREATE TABLE {table} AS SELECT {row}")
+    row = "n, NULL::text AS ref, CASE n WHEN 1 THEN 'red' END AS rare"
+    row += ", jsonb_build_object('a', 1) AS doc"
+    db.run(f"CREATE TABLE {table} AS SELECT {row} FROM generate_series(1, 100) n")
     db.run(f"SELECT weir.govern('{table}'), weir.approve('{table}')")
     db.run(f"GRANT SELECT ON {table} TO {db.reader}")
     reader = db.session(db.reader)
-    answers = [reader.answer(f"SELECT {column} FROM {table}") for column in ("n", "ref", "doc")]
-    assert [answer.sqlstate for answer in answers] == [None, "42501", "42501"]
+    columns = ("n", "ref", "rare", "doc")
+    answers = [reader.answer(f"SELECT {column} FROM {table}") for column in columns]
+    assert [answer.sqlstate for answer in answers] == [None, "42501", "42501", "42501"]
+    db.run(f"SELECT weir.classify('{table}', 'rare', 'none')")
+    db.run(f"GRANT SELECT ON {table} TO {db.reader}")
+    assert reader.value(f"SELECT min(rare) FROM {table}") == "red"
 
 
 @pytest.mark.parametrize("pushdown", ["on", "off"])

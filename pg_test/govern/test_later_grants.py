@@ -13,7 +13,7 @@ from rig.session import Session
 TABLES = """
 CREATE TABLE t (id int, email text) PARTITION BY LIST (id);
 CREATE TABLE part PARTITION OF t DEFAULT;
-INSERT INTO t VALUES (1);
+INSERT INTO t SELECT generate_series(1, 100);
 CREATE ROLE app; CREATE ROLE of_part; CREATE ROLE later;
 GRANT SELECT ON t TO app; GRANT SELECT ON part TO of_part"""
 HELD = """

@@ -375,6 +375,8 @@ def test_an_inherited_class_decides_on_no_key(db, tmp_name):
         db.run(f"CALL weir.run('{model}')")
         assert holder.value(last) == known
         db.run(f"SELECT weir.scan('{model}')")
+        queue = "SELECT column_name FROM weir.review_queue WHERE relation = $1::regclass"
+        assert db.column(queue, [model]) == ["doc"]
         assert holder.value(last) == known
         db.run(f"SELECT weir.{decision.format(model)}")
         assert holder.value(last) == known | new
