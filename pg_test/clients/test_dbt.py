@@ -17,6 +17,7 @@ EXPECTED = {
 def test_dbt_builds_and_documents(shop, tmp_path):
     project = shutil.copytree(Path(__file__).with_name("dbt"), tmp_path / "project")
     shop.run(f"CREATE SCHEMA built AUTHORIZATION {shop.analyst}")
+    shop.run(f"ALTER ROLE {shop.analyst} SET weir.store_masked = on")
     analyst = shop.session(shop.analyst)
 
     def dbt(*arguments, until):
@@ -38,4 +39,4 @@ def test_dbt_builds_and_documents(shop, tmp_path):
     dbt("docs", "generate", "--no-compile", until=until)
     sources = json.loads((project / "target/catalog.json").read_text())["sources"]
     assert [each["columns"]["amount"]["comment"] for each in sources.values()] == ["In euros"] * 3
-    shop.run("DROP SCHEMA built CASCADE")
+    shop.run(f"DROP SCHEMA built CASCADE; ALTER ROLE {shop.analyst} RESET weir.store_masked")

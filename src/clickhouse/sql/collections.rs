@@ -60,12 +60,17 @@ impl Writer {
             (Function::ContainsAll | Function::Overlaps, [a, b])
                 if a.as_literal().or(b.as_literal()).is_some() =>
             {
-                let name = if *function == Function::Overlaps { "hasAny" } else { "hasAll" };
-                Ok(Term::bool(format!(
-                    "{name}({}, {})",
-                    self.searchable(a, cells)?,
-                    self.searchable(b, cells)?
-                )))
+                // Some releases take a NULL element here for a zero or an empty text.
+                let (a, b) = (self.searchable(a, cells)?, self.searchable(b, cells)?);
+                let known = |array: &str| match array {
+                    "[]" => array.to_owned(),
+                    _ => format!("arrayFilter(e -> isNotNull(e), {array})"),
+                };
+                let both = format!("{}, {}", known(&a), known(&b));
+                Ok(Term::bool(match function {
+                    Function::Overlaps => format!("hasAny({both})"),
+                    _ => format!("(hasAll({both}) AND NOT has({b}, NULL))"),
+                }))
             }
             (Function::JoinElements, [array, separator]) if let Some(separator) = literal_text(separator) => {
                 Ok(Term::text(format!(
