@@ -113,13 +113,19 @@ def test_a_sound_list_with_wrong_totals(table, count, manifests, totals, counted
     assert count() == 2 * manifests
 
 
-@pytest.mark.parametrize("counted", [1500, 1])
-def test_a_manifest_cut_at_any_block(table, count, counted):
-    table.manifests.clear()
-    table.commit(*[table.data(pa.table({"id": [1]}))] * 1500)
-    listed = table.manifests[0]
-    contents = beginnings(listed["manifest_path"], JAVA_BLOCK_BYTES)
+@pytest.mark.parametrize("is_miscounted", [False, True])
+def test_a_manifest_cut_at_any_block(table, count, is_miscounted):
+    def commit(files):
+        table.manifests.clear()
+        table.commit(*[file] * files)
+        return table.manifests[0], beginnings(table.manifests[0]["manifest_path"], JAVA_BLOCK_BYTES)
+
+    # A miscounted manifest whose last block is just full cannot be told from a cut one.
+    file = table.data(pa.table({"id": [1]}))
+    files = 3 * len(list(fastavro.reader(io.BytesIO(commit(1500)[1][1])))) + 5
+    listed, contents = commit(files)
     # Tools that rewrite paths leave the old length.
+    counted = 1 if is_miscounted else files
     listed.update(manifest_length=len(contents[-1]) + 9, added_files_count=counted)
     table.commit()
-    assert_only_the_whole_is_read(listed["manifest_path"], contents, count, 1500)
+    assert_only_the_whole_is_read(listed["manifest_path"], contents, count, files)

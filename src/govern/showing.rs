@@ -206,8 +206,8 @@ impl Misuse {
 
 pub const MATERIALISED_VIEW: &str = "materialised view";
 
-const REFRESH_HINT: &str = "Query the view's own tables, or have a steward give its owner an automatic \
-    weir.grant_pii, and refresh it.";
+const REFRESH_HINT: &str = "weir.reveal does not reach a materialised view. Query its own tables, or have a \
+    steward give its owner an automatic weir.grant_pii, and refresh it.";
 
 const DUMP_HINT: &str = "A dump cannot call weir.reveal, so its role needs weir.grant_all_rows and an automatic \
     weir.grant_pii. To export only what the role sees, SET row_security = on, or give pg_dump --enable-row-security.";
