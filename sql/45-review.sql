@@ -10,7 +10,7 @@ BEGIN
     UNION ALL
     SELECT a.attname, string_to_array(substr(wanted, length(a.attname) + 2), '.') FROM pg_attribute a
     WHERE a.attrelid = target AND a.attnum > 0 AND NOT a.attisdropped
-      AND (a.attname::text = wanted OR a.atttypid IN ('jsonb'::regtype, 'json'::regtype) AND starts_with(wanted, a.attname || '.'))
+      AND (a.attname::text = wanted OR starts_with(wanted, a.attname || '.') AND weir.base_type(a.atttypid) IN ('jsonb', 'json'))
   ) p ORDER BY length(p.attname) DESC, cardinality(p.path) LIMIT 1;
   IF NOT FOUND THEN
     RAISE undefined_column USING

@@ -74,7 +74,7 @@ GRANT EXECUTE ON FUNCTION weir.manage, weir.unmanage, weir.take_over TO weir_ste
 CREATE EVENT TRIGGER weir_source_create ON ddl_command_end
   WHEN TAG IN ('CREATE FOREIGN TABLE') EXECUTE FUNCTION weir.create_source();
 CREATE EVENT TRIGGER weir_source_before_alter ON ddl_command_start
-  WHEN TAG IN ('ALTER FOREIGN TABLE', 'ALTER TABLE') EXECUTE FUNCTION weir.before_alter();
+  WHEN TAG IN ('ALTER FOREIGN TABLE', 'ALTER TABLE', 'ALTER TYPE') EXECUTE FUNCTION weir.before_alter();
 CREATE EVENT TRIGGER weir_source_after_alter ON ddl_command_end
   WHEN TAG IN ('ALTER FOREIGN TABLE', 'ALTER TABLE') EXECUTE FUNCTION weir.after_alter();
 CREATE EVENT TRIGGER weir_source_drop ON sql_drop EXECUTE FUNCTION weir.forget_managed();

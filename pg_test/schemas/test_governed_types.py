@@ -106,6 +106,38 @@ def test_a_scan_masks_the_fields_of_a_document_that_is_held_as_text(db, tmp_name
         assert attempt(db, f"SELECT b->>'later' FROM {tmp_name}").sqlstate == "42501", way
 
 
+def test_json_inside_another_type_is_masked_until_a_steward_opens_it(db, tmp_name):
+    t, heap = tmp_name, f"heap.{tmp_name}"
+    columns = "id int, one document, b jsonb[], j json[], d document[], c tagged[]"
+    db.run(f"""
+        CREATE DOMAIN document AS jsonb; CREATE TYPE tagged AS (tag text, body document);
+        CREATE TABLE {heap} ({columns});
+        CREATE FOREIGN TABLE {t} ({columns})
+          SERVER local_lake OPTIONS (create_if_missing 'true')""")
+
+    def insert(document, rows):
+        for table in (t, heap):
+            db.run(f"""
+                INSERT INTO {table}
+                SELECT n, v, ARRAY[v], ARRAY[v::json], ARRAY[v::document], ARRAY[('a', v)::tagged]
+                FROM generate_series(1, {rows}) n, CAST('{document}' AS jsonb) v""")
+
+    insert('{"plan": "pro"}', 150)
+    db.run(f"""
+        SELECT weir.govern('{heap}'); SELECT weir.approve('{heap}'); SELECT weir.approve('{t}');
+        GRANT SELECT ON {t}, {heap}_governed TO PUBLIC""")
+    insert('{"plan": "pro", "later": "canary"}', 1)
+    for way in every_way(db, db.reader, "iceberg"):
+        for table in (t, f"{heap}_governed"):
+            shown = db.rows(f"SELECT DISTINCT one, b::text, j::text, d::text, c::text FROM {table}")
+            assert shown == [({"plan": "pro"}, None, None, None, None)], way
+    db.run(f"SELECT weir.classify('{t}', 'b', 'none'), weir.classify('{t}', 'one.later', 'secret')")
+    db.run(f"SELECT weir.scan('{t}')")
+    for way in every_way(db, db.reader, "iceberg"):
+        assert db.value(f"SELECT count(b[1] -> 'later') FROM {t}") == 1, way
+        assert set(db.column(f"SELECT one ->> 'later' FROM {t}")) == {None, "[redacted]"}, way
+
+
 @pytest.mark.parametrize("retyped", ["jsonb", "text", "bytea"])
 def test_first_rows_and_another_type_show_no_later_key(db, tmp_name, retyped):
     db.clickhouse(f"CREATE TABLE {tmp_name} (b String) ENGINE Memory")

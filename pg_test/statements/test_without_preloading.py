@@ -3,7 +3,7 @@
 import pytest
 
 from rig import postgres
-from rig.database import Database
+from rig.database import Database, approve_unmasked
 
 
 @pytest.fixture(scope="module")
@@ -56,3 +56,28 @@ def test_settings_made_before_the_library_loads_hold(bare, source):
         session.run("SET weir.pushdown = off")
         for _ in range(2):
             assert session.plan(f"SELECT count(*) FROM {source}.t").startswith("Aggregate")
+
+
+def test_the_first_statement_stores_no_null_for_a_default_at_the_source(bare):
+    bare.clickhouse(
+        "CREATE TABLE part (id Int32, plan Nullable(String) DEFAULT 'free') ENGINE Memory"
+    )
+    bare.run(f"""
+        CREATE TABLE whole (id int, plan text) PARTITION BY RANGE (id);
+        CREATE FOREIGN TABLE part PARTITION OF whole DEFAULT SERVER events
+          OPTIONS (schema_name '{bare.name}')""")
+    approve_unmasked(bare, "part")
+    for table in ("part", "whole"):
+        refused = f"INSERT INTO {table} VALUES (1, DEFAULT), (2, 'paid')"
+        with bare.session() as session:
+            assert session.error(refused).sqlstate == "0A000"
+        with bare.session() as session:
+            assert session.error(refused.replace("2", "$1"), [2]).sqlstate == "0A000"
+        with bare.session() as session:
+            session.run(f"PREPARE put (int) AS {refused.replace('2', '$1')}")
+            assert session.error("EXECUTE put (2)").sqlstate == "0A000"
+        with bare.session() as session:
+            session.run(f"INSERT INTO {table} (id) VALUES (3), ($1)", [3])
+        with bare.session() as session:
+            session.run(f"INSERT INTO {table} VALUES (4, NULL), (4, NULL)")
+    assert bare.rows("TABLE whole ORDER BY id") == [(3, "free")] * 4 + [(4, None)] * 4

@@ -39,7 +39,7 @@ tagged! {
     AlterObjectSchemaStmt = T_AlterObjectSchemaStmt, DiscardStmt = T_DiscardStmt,
     AlterForeignServerStmt = T_AlterForeignServerStmt, RawStmt = T_RawStmt, PlannedStmt = T_PlannedStmt,
     OnConflictExpr = T_OnConflictExpr, MergeAction = T_MergeAction, WithCheckOption = T_WithCheckOption,
-    RowCompareExpr = T_RowCompareExpr, CustomScanState = T_CustomScanState,
+    RowCompareExpr = T_RowCompareExpr, CustomScanState = T_CustomScanState, AlterEnumStmt = T_AlterEnumStmt,
 }
 #[cfg(not(feature = "pg15"))]
 tagged! { RTEPermissionInfo = T_RTEPermissionInfo }

@@ -147,6 +147,18 @@ pub struct Proposal {
     pub fingerprint: Option<String>,
 }
 
+impl Proposal {
+    /// For a column whose JSON can gain keys unnoticed. No sample can show that such a one is harmless.
+    pub fn cover_unwatched_keys(&mut self) {
+        if self.path.is_empty() && self.class == NONE {
+            self.class = Class::FreeText.name().to_owned();
+            self.confidence = 0.5;
+            self.evidence =
+                "it has JSON inside an array or a composite, where new keys would show".to_owned();
+        }
+    }
+}
+
 /// One proposal for each column, followed by one for each nested field that was met in it. A column
 /// with a personal field is itself given a personal class, so it is safe to ignore the fields.
 ///

@@ -67,6 +67,17 @@ pub fn attributes(relation: Oid) -> Vec<Attribute> {
     .collect()
 }
 
+/// Whether the type is an array or a composite with JSON somewhere inside.
+pub fn wraps_json(type_oid: Oid) -> bool {
+    let base = types::base(type_oid);
+    // SAFETY: a catalog lookup, which gives the invalid OID for a type that is not composite.
+    let composite = Some(unsafe { pg_sys::get_typ_typrelid(base) }).filter(|oid| *oid != Oid::INVALID);
+    let members = composite.into_iter().flat_map(attributes).map(|member| member.type_oid);
+    members
+        .chain(types::element(base))
+        .any(|inner| matches!(types::base(inner), pg_sys::JSONBOID | pg_sys::JSONOID) || wraps_json(inner))
+}
+
 pub fn column_name(relation: Oid, attnum: i16) -> String {
     // SAFETY: raises an error if there is no such column.
     unsafe { sql::string(pg_sys::get_attname(relation, attnum, false)) }.unwrap_or_default()

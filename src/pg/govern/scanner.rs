@@ -126,6 +126,11 @@ impl<'a> Inspection<'a> {
                 .is_some_and(|own| matches!(types::base(own.type_oid), pg_sys::JSONBOID | pg_sys::JSONOID))
     }
 
+    /// Whether it has JSON inside an array or a composite, where no reader's keys are checked.
+    fn wraps_documents(&self, column: &Surveyed) -> bool {
+        self.attributes.iter().any(|own| own.name == column.name && relation::wraps_json(own.type_oid))
+    }
+
     /// Whether its keys are not all in its type.
     fn free_shape(&self, column: &Surveyed) -> Option<Shape> {
         let shape = match self.readable(column)? {
@@ -197,7 +202,10 @@ impl<'a> Inspection<'a> {
             (field, if self.is_declared_document(&columns[*index]) { Type::Json } else { ty })
         };
         let read = sampled.iter().zip(read).map(as_declared).collect();
-        for proposal in propose(self.table, &self.fields, read, values)? {
+        for mut proposal in propose(self.table, &self.fields, read, values)? {
+            if self.wraps_documents(&columns[sampled[proposal.column]]) {
+                proposal.cover_unwatched_keys();
+            }
             observations[sampled[proposal.column]]
                 .iter_mut()
                 .for_each(|own| own.proposals.push(proposal.clone()));

@@ -13,7 +13,7 @@ use pgrx::{PgXactCallbackEvent, pg_extern, register_xact_callback};
 
 use super::create::{new_column, note_fixed_scale};
 use super::local::{self, LAYOUT_OPTIONS, show_layout};
-use super::{drift, family, managed};
+use super::{drift, family, managed, stored_types};
 use crate::error::{Error, Result, SqlState};
 use crate::govern::policy::Declared;
 use crate::iceberg::Table;
@@ -51,6 +51,8 @@ struct Alteration {
     source_identity: String,
     /// Each column as it was, with the identity of its field.
     columns: Vec<(i16, Declared, Option<String>)>,
+    /// The type and modifier that each had.
+    types: HashMap<i16, (Oid, i32)>,
 }
 
 fn key(statement: Tree) -> usize {
@@ -65,6 +67,7 @@ fn before_alter(call: pg_sys::FunctionCallInfo) {
     if local::is_local() || unsafe { pg_sys::IsBinaryUpgrade } {
         return;
     }
+    stored_types::check(statement).or_raise();
     let Some((name, request)) = Request::of(statement) else { return };
     let alterations = Alteration::all(name, request).or_raise();
     if !alterations.is_empty() {
@@ -179,8 +182,10 @@ impl Alteration {
                 field.map(|field| source.fields()[field].identity.clone()),
             )
         };
-        let columns = govern::source_fields(table, &source)?.into_iter().map(column).collect();
-        Ok(Self { table, request, is_managed, source_identity: source.identity().to_owned(), columns })
+        let columns: Vec<_> = govern::source_fields(table, &source)?.into_iter().map(column).collect();
+        let types =
+            columns.iter().map(|(attnum, ..)| (*attnum, relation::column_type(table, *attnum))).collect();
+        Ok(Self { table, request, is_managed, source_identity: source.identity().to_owned(), columns, types })
     }
 
     fn finish(self) -> Result<()> {
@@ -305,13 +310,19 @@ impl Alteration {
                 [&new.declaration.ty, &ty].contains(&field.ty.as_ref().unwrap_or(&old.declaration.ty));
             let is_field_type =
                 new.declaration.length.is_none() && Some(&new.declaration.ty) == field.ty.as_ref();
+            if stored_types::cast_changes_values(
+                self.types[attnum],
+                relation::column_type(self.table, *attnum),
+            ) {
+                return Err(unconverted(format!(
+                    "cannot convert the values of column \"{name}\" to that type"
+                )));
+            }
             if new.declaration != old.declaration && !is_stored && !is_plain {
                 changes
                     .make(Change::WidenColumn { name: name.clone(), ty }, format!("widen column {name}"))?;
             } else if !new.declaration.keeps(&old.declaration) && !is_field_type {
-                return Err(Error::unsupported(format!("cannot narrow the type of column \"{name}\""))
-                    .detail("Postgres does not check or convert the rows of a foreign table.")
-                    .hint("Add a column of the new type, fill it with UPDATE, and drop this one."));
+                return Err(unconverted(format!("cannot narrow the type of column \"{name}\"")));
             }
             if new.name != old.name && new.name != name {
                 let what = format!("rename column {name} to {}", new.name);
@@ -324,8 +335,12 @@ impl Alteration {
 
     fn add_column(&self, attnum: i16, changes: &mut Changes) -> Result<()> {
         const FILLS_ROWS: &str = "
-            SELECT FROM pg_attribute a WHERE attrelid = $1::oid AND attnum = $2::int
-               AND (atthasdef OR attnotnull OR attidentity <> '')";
+            WITH RECURSIVE layers (type, fills) AS (
+              SELECT atttypid, atthasdef OR attnotnull OR attidentity <> '' FROM pg_attribute
+              WHERE attrelid = $1::oid AND attnum = $2::int
+              UNION ALL
+              SELECT typbasetype, typdefault IS NOT NULL OR typnotnull FROM layers JOIN pg_type ON oid = type)
+            SELECT FROM layers WHERE fills";
         let name = super::remote_column_name(self.table, attnum);
         if changes.draft.table().fields.iter().any(|field| field.name == name) {
             return Ok(());
@@ -337,7 +352,10 @@ impl Alteration {
                 "cannot add column \"{name}\" with a default or NOT NULL"
             ))
             .detail("The rows that the Iceberg table has would hold NULL.")
-            .hint("Add it without either, then set its default in another statement."));
+            .hint(
+                "Add it without either, then set its default in another statement. \
+                 If they are a domain's, add it with the base type, then change its type.",
+            ));
         }
         changes.make(Change::AddColumn(new_column(self.table, attnum)?), format!("add column {name}"))
     }
@@ -366,6 +384,12 @@ impl Changes<'_> {
         }
         outcome.is_ok()
     }
+}
+
+fn unconverted(message: String) -> Error {
+    Error::unsupported(message)
+        .detail("Postgres does not check or convert the rows of a foreign table.")
+        .hint("Add a column of the new type, fill it with UPDATE, and drop this one.")
 }
 
 fn stay_local(table: Oid, request: &Request) -> Result<()> {

@@ -15,6 +15,7 @@ mod local;
 pub mod managed;
 mod options;
 mod server;
+mod stored_types;
 mod views;
 
 use std::collections::BTreeMap;

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use pgrx::pg_sys::{self, EState, List, ModifyTableState, Oid, ResultRelInfo, TupleTableSlot};
 use pgrx::{PgMemoryContexts, pg_guard};
 
-use super::defaults;
+use super::defaults::Inserts;
 use super::modify::{Arrival, Modification};
 use super::plan::{self, Planned};
 use super::rules::{self, Command};
@@ -62,7 +62,7 @@ pub unsafe extern "C-unwind" fn begin(
         let modification =
             start(node, &mut *target, Command::of(plan.operation), Planned::from_list(planned));
         if plan.operation == pg_sys::CmdType::CMD_INSERT {
-            defaults::check(relation.rd_id, relation.rd_id, &*(*(*node).ps.state).es_plannedstmt).or_raise();
+            Inserts::of(&*(*node).ps.state, relation.rd_id).check(relation.rd_id).or_raise();
         }
         let junk = |name: &std::ffi::CStr| {
             pg_sys::ExecFindJunkAttributeInTlist((*plan.plan.lefttree).targetlist, name.as_ptr())
@@ -93,15 +93,17 @@ pub unsafe extern "C-unwind" fn begin_insert(node: *mut ModifyTableState, target
         let (table, plan) = ((*relation).rd_id, (*(*node).ps.state).es_plannedstmt.as_ref());
         let parent = target.ri_RootResultRelInfo.as_ref().map(|root| (*root.ri_RelationDesc).rd_id);
         let is_insert = (*node).operation == pg_sys::CmdType::CMD_INSERT;
+        let inserts = parent.filter(|_| is_insert).map(|parent| Inserts::of(&*(*node).ps.state, parent));
         let named = pg_sys::ExecGetInsertedCols(target, (*node).ps.state);
         let is_given = |attnum: &i16| {
             let is_named =
                 pg_sys::bms_is_member(i32::from(*attnum) - pg_sys::FirstLowInvalidHeapAttributeNumber, named);
-            match parent {
-                Some(_) if !is_insert => true,
+            match &inserts {
+                None if parent.is_some() => true,
                 // With a plan that says no more, a view may have given it a value.
-                Some(parent) => defaults::comes_from_parent(plan, parent, table, *attnum)
-                    .unwrap_or(is_named || plan.is_some()),
+                Some(inserts) => {
+                    inserts.comes_from_parent(table, *attnum).unwrap_or(is_named || plan.is_some())
+                }
                 None => {
                     is_named || Tree::at(pg_sys::build_column_default(relation, (*attnum).into())).is_some()
                 }
@@ -111,8 +113,8 @@ pub unsafe extern "C-unwind" fn begin_insert(node: *mut ModifyTableState, target
         let written = all.iter().copied().filter(is_given).collect();
         let clauses = [target.ri_returningList, target.ri_WithCheckOptions];
         let shown = all.into_iter().filter(|attnum| plan::mentions(&clauses, *attnum)).collect();
-        if let Some((parent, plan)) = parent.zip(plan) {
-            defaults::check(parent, table, plan).or_raise();
+        if let Some(inserts) = &inserts {
+            inserts.check(table).or_raise();
         }
         start(node, target, Command::Insert, Planned { written, shown });
     }

@@ -55,9 +55,7 @@ pub fn queries(execution: &QueryDesc) -> Result<Vec<&'static Query>> {
     if !tables.iter().any(|entry| may_be_governed(entry)) || !version::is_installed().unwrap_or(false) {
         return Ok(Vec::new());
     }
-    let again =
-        attempt::is_possible().then(|| attempt::attempt(|| read_again(execution, plan))).flatten().flatten();
-    if let Some(queries) = again {
+    if let Some(queries) = recovered(execution, plan) {
         return Ok(queries.into_iter().filter_map(kept::of).collect());
     }
     let mut sight = Sight::now();
@@ -69,12 +67,22 @@ pub fn queries(execution: &QueryDesc) -> Result<Vec<&'static Query>> {
         if let Some(seen) = columns.filter_map(|column| sight.column(table, &column.name)).find(is_masked) {
             let message =
                 format!("cannot check how this statement uses masked values of {}", seen.subject.name());
-            return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
-                .detail("Weir was loaded only after the statement had been planned.")
-                .hint("Run it again in this session, or add weir to shared_preload_libraries."));
+            return Err(unchecked(SqlState::INSUFFICIENT_PRIVILEGE, message));
         }
     }
     Ok(Vec::new())
+}
+
+/// Refuses a statement whose queries could not be [`recovered`].
+pub fn unchecked(state: SqlState, message: String) -> Error {
+    Error::new(state, message)
+        .detail("Weir was loaded only after the statement had been planned.")
+        .hint("Run it again in this session, or add weir to shared_preload_libraries.")
+}
+
+/// The queries that the plan was made from, unless its statement's text does not give them.
+pub fn recovered(execution: &QueryDesc, plan: &PlannedStmt) -> Option<Vec<&'static Query>> {
+    attempt::is_possible().then(|| attempt::attempt(|| read_again(execution, plan))).flatten().flatten()
 }
 
 /// The rewritten queries of the plan's kind that its statement's text gives.

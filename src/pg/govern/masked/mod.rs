@@ -9,7 +9,7 @@ mod family;
 mod given;
 mod judge;
 pub mod kept;
-mod late;
+pub mod late;
 mod nodes;
 mod seen;
 mod views;
