@@ -25,9 +25,11 @@ use crate::pg::wait;
 use crate::plan::Type;
 use crate::source::Table;
 
+/// A digest of the state of a table that was scanned last, and the verdicts by column.
+type Scanned = (u64, HashMap<String, Verdict>);
+
 thread_local! {
-    /// For each table, a digest of the state that was scanned last, and the verdicts by column.
-    static VERDICTS: RefCell<HashMap<Oid, (u64, HashMap<String, Verdict>)>> = RefCell::default();
+    static VERDICTS: RefCell<HashMap<Oid, Scanned>> = RefCell::default();
 }
 
 /// A column that is about to be read.
