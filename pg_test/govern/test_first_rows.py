@@ -102,7 +102,7 @@ def empty(db, request, tmp_name):
     return table
 
 
-def test_an_owner_loads_a_pending_table_and_reads_nothing_back(db, source, tmp_name):
+def test_18_an_owner_loads_a_pending_table_and_reads_nothing_back(db, source, tmp_name):
     table = Table(db, source, tmp_name)
     db.run(f"GRANT INSERT ON {table.name} TO {db.reader}")
     insert = f"INSERT INTO {table.name} VALUES (0, NULL, 'open')"
@@ -127,13 +127,13 @@ def test_an_owner_loads_a_pending_table_and_reads_nothing_back(db, source, tmp_n
     "decision",
     ["weir.deny('{}')", "weir.deny('{}', 'ref')", "weir.classify('{}', 'state', 'tenant')"],
 )
-def test_loading_keeps_to_what_a_steward_has_decided(db, source, tmp_name, decision):
+def test_18_loading_keeps_to_what_a_steward_has_decided(db, source, tmp_name, decision):
     table = Table(db, source, tmp_name)
     db.run(f"SELECT {decision.format(table.name)}")
     assert db.session(db.owner).error(f"INSERT INTO {table.name} {EMAILS}").sqlstate == "42501"
 
 
-def test_a_second_foreign_table_cannot_load_a_reviewed_source(db, source, tmp_name):
+def test_18_a_second_foreign_table_cannot_load_a_reviewed_source(db, source, tmp_name):
     table = Table(db, source, tmp_name)
     table.approve()
     db.run(f"ALTER TABLE {table.name} RENAME TO {tmp_name}_first")
@@ -142,7 +142,7 @@ def test_a_second_foreign_table_cannot_load_a_reviewed_source(db, source, tmp_na
     assert db.session(db.owner).error(f"INSERT INTO {table.name} {EMAILS}").sqlstate == "42501"
 
 
-def test_first_rows_are_scanned_though_no_verdict_can_be_stored(db, empty):
+def test_18_first_rows_are_scanned_though_no_verdict_can_be_stored(db, empty):
     assert db.session(db.reader).rows(f"TABLE {empty.shown}") == []
     with empty.never_stored():
         empty.load_elsewhere(emails(1000))
@@ -154,7 +154,7 @@ def test_first_rows_are_scanned_though_no_verdict_can_be_stored(db, empty):
         assert empty.queued() == []
 
 
-def test_the_verdict_is_stored_after_the_readers_rollback(db, empty):
+def test_18_the_verdict_is_stored_after_the_readers_rollback(db, empty):
     empty.load_elsewhere(emails(1000))
     assert db.session(db.reader).error(f"TABLE {empty.shown}").sqlstate == "42501"
     wait_until(lambda: empty.queued() == [("ref", "email")], "the stored verdict")
@@ -164,7 +164,7 @@ def test_the_verdict_is_stored_after_the_readers_rollback(db, empty):
     assert empty.scans(db.reader) == 1
 
 
-def test_harmless_first_rows_show_and_later_reads_pay_nothing(db, empty):
+def test_18_harmless_first_rows_show_and_later_reads_pay_nothing(db, empty):
     empty.load_elsewhere(words(300))
     query = f"SELECT count(id), count(DISTINCT ref), min(state) FROM {empty.shown}"
     assert db.session(db.reader).rows(query) == [(300, 3, "open")]
@@ -177,20 +177,20 @@ def test_harmless_first_rows_show_and_later_reads_pay_nothing(db, empty):
         assert "weir.masked" not in db.value(f"SELECT pg_get_viewdef('{empty.shown}')")
 
 
-def test_a_stewards_class_stands(db, empty):
+def test_18_a_stewards_class_stands(db, empty):
     db.run(f"SELECT weir.classify('{empty.name}', 'ref', 'none')")
     empty.load_elsewhere(emails(200))
     assert db.session(db.reader).value(f"SELECT min(ref) FROM {empty.shown}") == emails(1)[0]
 
 
-def test_approve_does_not_trust_a_scan_of_the_empty_table(db, empty):
+def test_18_approve_does_not_trust_a_scan_of_the_empty_table(db, empty):
     with empty.never_stored():
         empty.load_elsewhere(emails(1000))
     assert empty.approve() == ["ref"]
 
 
 @pytest.mark.parametrize("kind", ["iceberg", "heap"])
-def test_a_transactions_own_rows(db, kind, tmp_name):
+def test_18_a_transactions_own_rows(db, kind, tmp_name):
     table, owner = Table(db, kind, tmp_name), db.session(db.owner)
     table.approve()
     with owner.trial():
@@ -206,7 +206,7 @@ def test_a_transactions_own_rows(db, kind, tmp_name):
     assert (owner.rows(f"TABLE {table.shown}"), table.queued()) == ([], [])
 
 
-def test_a_first_load_reaches_the_queue_unread_and_its_writer_goes_on(db, source, tmp_name):
+def test_18_a_first_load_reaches_the_queue_unread_and_its_writer_goes_on(db, source, tmp_name):
     table, writer = Table(db, source, tmp_name), db.session(db.reader)
     table.approve()
     db.run(f"GRANT INSERT ON {table.name} TO {db.reader}")
@@ -220,7 +220,7 @@ def test_a_first_load_reaches_the_queue_unread_and_its_writer_goes_on(db, source
 @pytest.mark.parametrize(
     "reviewed", [words(5), [None] * 4000, [""] * 4000], ids=["few", "null", "blank"]
 )
-def test_a_column_of_which_the_review_saw_little(db, kind, tmp_name, reviewed):
+def test_18_a_column_of_which_the_review_saw_little(db, kind, tmp_name, reviewed):
     table = Table(db, kind, tmp_name, [(n, ref, "open") for n, ref in enumerate(reviewed)])
     assert table.approve() == []
     assert len(db.session(db.reader).rows(f"TABLE {table.shown}")) == len(reviewed)
@@ -235,7 +235,7 @@ def test_a_column_of_which_the_review_saw_little(db, kind, tmp_name, reviewed):
         table.assert_closed()
 
 
-def test_a_column_that_was_added_empty_and_filled_in_place(db, source, tmp_name):
+def test_18_a_column_that_was_added_empty_and_filled_in_place(db, source, tmp_name):
     table = Table(db, source, tmp_name, [(n, "red", "open") for n in range(200)])
     table.approve()
     if source == "clickhouse":
@@ -256,7 +256,7 @@ def test_a_column_that_was_added_empty_and_filled_in_place(db, source, tmp_name)
     assert reader.error(f"SELECT max(extra) FROM {table.name}").sqlstate == "42501"
 
 
-def test_a_later_grant_of_a_governed_table_gives_nothing_unseen(db, tmp_name):
+def test_18_a_later_grant_of_a_governed_table_gives_nothing_unseen(db, tmp_name):
     table = f"heap.{tmp_name}"
     row = "n, NULL::text AS ref, CASE n WHEN 1 THEN 'red' END AS rare"
     row += ", jsonb_build_object('a', 1) AS doc"
@@ -275,7 +275,7 @@ def test_a_later_grant_of_a_governed_table_gives_nothing_unseen(db, tmp_name):
 @pytest.mark.parametrize("pushdown", ["on", "off"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("reviewed", [[], [""] * 200, words(5)], ids=["empty", "blank", "few"])
-def test_rows_that_come_between_the_scan_and_the_read(db, kind, tmp_name, reviewed, pushdown):
+def test_18_rows_that_come_between_the_scan_and_the_read(db, kind, tmp_name, reviewed, pushdown):
     """A cursor is vetted as it opens, and reads at its first FETCH."""
     table = Table(db, kind, tmp_name, [(n, ref, "open") for n, ref in enumerate(reviewed)])
     table.approve()
@@ -294,7 +294,7 @@ def test_rows_that_come_between_the_scan_and_the_read(db, kind, tmp_name, review
         assert sorted(answer.rows) == sorted((ref,) for ref in reviewed)
 
 
-def test_harmless_rows_that_come_between_show(db, tmp_name):
+def test_18_harmless_rows_that_come_between_show(db, tmp_name):
     table, reader = Table(db, "clickhouse", tmp_name, [(0, "", "open")]), db.session(db.reader)
     table.approve()
     with reader.trial():
@@ -304,7 +304,7 @@ def test_harmless_rows_that_come_between_show(db, tmp_name):
 
 
 @pytest.mark.parametrize("change", ["more values", "other values"])
-def test_a_clickhouse_view_of_which_the_review_saw_little(db, tmp_name, change):
+def test_18_a_clickhouse_view_of_which_the_review_saw_little(db, tmp_name, change):
     table = Table(db, "clickhouse", tmp_name, [(n, ref, "open") for n, ref in enumerate(words(9))])
     view, reader = f"clickhouse.{tmp_name}_v", db.session(db.reader)
     db.clickhouse(f"CREATE VIEW {tmp_name}_v AS SELECT * FROM {tmp_name}")
@@ -319,7 +319,7 @@ def test_a_clickhouse_view_of_which_the_review_saw_little(db, tmp_name, change):
     wait_until(lambda: db.column(queued) == ["ref"], "the stored verdict")
 
 
-def test_analyze_keeps_no_unseen_value(db, source, tmp_name):
+def test_18_analyze_keeps_no_unseen_value(db, source, tmp_name):
     table = Table(db, source, tmp_name)
     table.approve()
     db.run(f"ANALYZE {table.name}")
@@ -335,7 +335,7 @@ def test_analyze_keeps_no_unseen_value(db, source, tmp_name):
         assert "open" in statistics and CANARY not in statistics
 
 
-def test_a_snapshot_that_no_scan_saw(db, tmp_name):
+def test_18_a_snapshot_that_no_scan_saw(db, tmp_name):
     table = Table(db, "iceberg", tmp_name, [(n, ref, "open") for n, ref in enumerate(emails(200))])
     stored = db.catalog.load_table((db.name, tmp_name))
     snapshot, then = stored.current_snapshot().snapshot_id, db.value("SELECT clock_timestamp()")
@@ -351,7 +351,7 @@ def test_a_snapshot_that_no_scan_saw(db, tmp_name):
     assert reader.error(f"SELECT ref FROM {table.name}").sqlstate == "42501"
 
 
-def test_a_review_of_which_nothing_is_known(db, empty):
+def test_18_a_review_of_which_nothing_is_known(db, empty):
     """As after an update from 0.1.0, whose masking views ask about no open column."""
     own = f"WHERE relation = '{empty.name}'::regclass"
     db.run(f"UPDATE weir.classification SET sampled = 100 {own}")
@@ -363,7 +363,7 @@ def test_a_review_of_which_nothing_is_known(db, empty):
     empty.assert_closed()
 
 
-def test_without_preloading_and_on_a_standby():
+def test_18_without_preloading_and_on_a_standby():
     settings = {"shared_preload_libraries": "", "shared_buffers": "16MB"}
     with postgres.temporary_cluster(**settings) as primary, Database(primary) as db:
         db.reader, db.owner = db.role("reader"), db.role("owner")

@@ -1,4 +1,4 @@
-"""Decisions belong to the source table, whichever foreign tables stand for it: guarantee 10."""
+"""Decisions belong to the source table, whichever foreign tables stand for it: guarantee 17."""
 
 import time
 
@@ -141,7 +141,7 @@ def decision(request, team):
 
 
 @pytest.mark.parametrize("state", ["approved", "never scanned"])
-def test_10_a_decision_outlives_its_foreign_table(team, decision, state):
+def test_17_a_decision_outlives_its_foreign_table(team, decision, state):
     if state == "approved":
         team.steward("approve('t')")
     decision.make("t")
@@ -155,7 +155,7 @@ def test_10_a_decision_outlives_its_foreign_table(team, decision, state):
     assert not decision.holds("t")
 
 
-def test_10_a_decision_binds_earlier_and_later_tables(team, decision):
+def test_17_a_decision_binds_earlier_and_later_tables(team, decision):
     team.twin(name="earlier")
     team.steward("approve('earlier')", "approve('t')")
     decision.make("t")
@@ -173,7 +173,7 @@ def test_10_a_decision_binds_earlier_and_later_tables(team, decision):
     assert not any(map(decision.holds, names))
 
 
-def test_10_an_owner_cannot_carry_a_decision_to_another_source(team, decision):
+def test_17_an_owner_cannot_carry_a_decision_to_another_source(team, decision):
     team.steward("approve('t')", "approve('other')")
     decision.make("t")
     team.owner("ALTER FOREIGN TABLE t OPTIONS (SET table_name 'other'); SELECT weir.refresh('t')")
@@ -184,7 +184,7 @@ def test_10_an_owner_cannot_carry_a_decision_to_another_source(team, decision):
     assert decision.holds("twin")
 
 
-def test_10_a_recreated_source_table_starts_with_the_former_ones(team, decision, tmp_name):
+def test_17_a_recreated_source_table_starts_with_the_former_ones(team, decision, tmp_name):
     db = team.db
     team.source_table(tmp_name)
     team.steward(f"approve('{tmp_name}')")
@@ -205,7 +205,7 @@ def test_10_a_recreated_source_table_starts_with_the_former_ones(team, decision,
 SWAPPED = "org int OPTIONS (column_name 'id'), id int OPTIONS (column_name 'org')"
 
 
-def test_10_a_scope_holds_where_its_column_is_left_out_or_renamed(team):
+def test_17_a_scope_holds_where_its_column_is_left_out_or_renamed(team):
     team.twin("id int", "narrow")
     team.twin(SWAPPED, "swapped")
     team.steward("approve('narrow')", "classify('t', 'org', 'tenant')", "approve('swapped')")
@@ -217,7 +217,7 @@ def test_10_a_scope_holds_where_its_column_is_left_out_or_renamed(team):
     assert team.sees("narrow") == [] and team.sees("t") == ORG_1
 
 
-def test_10_a_row_policy_follows_its_column_or_closes_the_table(team):
+def test_17_a_row_policy_follows_its_column_or_closes_the_table(team):
     team.twin("id int", "narrow")
     team.twin(SWAPPED, "swapped")
     team.steward(f"create_row_policy('p', 't', '{team.db.analyst}', 'org = 1')")
@@ -234,7 +234,7 @@ def test_10_a_row_policy_follows_its_column_or_closes_the_table(team):
     assert team.sees("narrow") == ORG_1
 
 
-def test_10_a_policy_may_be_stated_again_after_an_import(team):
+def test_17_a_policy_may_be_stated_again_after_an_import(team):
     policy = f"create_row_policy('p', 't', '{team.db.analyst}', 'org = 1')"
     team.steward(policy)
     team.reimport()
@@ -243,7 +243,7 @@ def test_10_a_policy_may_be_stated_again_after_an_import(team):
     assert team.sees("t") == ORG_1
 
 
-def test_10_a_mask_and_a_scope_on_one_column_both_hold(team):
+def test_17_a_mask_and_a_scope_on_one_column_both_hold(team):
     team.twin()
     team.steward("classify('t', 'org', 'tenant')", "classify('twin', 'org', 'secret')")
     team.steward("approve('t')")
@@ -252,7 +252,7 @@ def test_10_a_mask_and_a_scope_on_one_column_both_hold(team):
     assert (team.sees("t"), team.sees("t", '"org (2)"')) == (ORG_1, [None])
 
 
-def test_10_an_accepted_proposal_is_kept_but_overrules_no_steward(team):
+def test_17_an_accepted_proposal_is_kept_but_overrules_no_steward(team):
     team.steward(
         "create_recogniser('r', 'secret', '^plan$')", "approve('t')", "drop_recogniser('r')"
     )
@@ -271,7 +271,7 @@ SHED = (
 )
 
 
-def test_10_an_owner_cannot_shed_a_denied_column(team):
+def test_17_an_owner_cannot_shed_a_denied_column(team):
     team.steward("approve('t')", "deny('t', 'note')")
     team.owner(SHED.format("t"))
     team.owner("ALTER FOREIGN TABLE t ADD copy text OPTIONS (column_name 'note')")
@@ -286,7 +286,7 @@ def test_10_an_owner_cannot_shed_a_denied_column(team):
     assert team.sees("t", "plan") == REFUSED
 
 
-def test_10_nor_a_rule_on_a_nested_field(team, tmp_name):
+def test_17_nor_a_rule_on_a_nested_field(team, tmp_name):
     db, document = team.db, {"kept": "k", "denied": CANARY, "masked": CANARY}
     if team.source == "iceberg":
         data = pa.table({"plan": ["pro"], "note": [document]})
@@ -311,7 +311,7 @@ def test_10_nor_a_rule_on_a_nested_field(team, tmp_name):
     assert team.sees(tmp_name, "note") == shown
 
 
-def test_10_nor_a_denied_column_of_an_ordinary_table(clickhouse):
+def test_17_nor_a_denied_column_of_an_ordinary_table(clickhouse):
     team = clickhouse
     team.db.run(f"ALTER TABLE heap.t OWNER TO {team.db.owner}; GRANT SELECT ON heap.t TO PUBLIC")
     team.db.run(f"GRANT ALL ON SCHEMA heap TO {team.db.owner}")
@@ -324,7 +324,7 @@ def test_10_nor_a_denied_column_of_an_ordinary_table(clickhouse):
     assert team.db.column(denied) == []
 
 
-def test_10_a_column_that_is_added_again_at_the_source_stays_denied(team, tmp_name):
+def test_17_a_column_that_is_added_again_at_the_source_stays_denied(team, tmp_name):
     team.source_table(tmp_name)
     team.steward(f"approve('{tmp_name}')", f"deny('{tmp_name}', 'plan')")
     if team.source == "iceberg":
@@ -338,7 +338,7 @@ def test_10_a_column_that_is_added_again_at_the_source_stays_denied(team, tmp_na
     assert (team.sees(tmp_name), team.sees(tmp_name, "plan")) == (ALL, REFUSED)
 
 
-def test_10_decisions_outlive_a_dropped_model(db):
+def test_17_decisions_outlive_a_dropped_model(db):
     analyst = add_analyst(db)
     query = "SELECT n AS id, 1 + n % 2 AS org, 'pro' AS plan FROM generate_series(0, 5) n"
 
@@ -360,7 +360,7 @@ def test_10_decisions_outlive_a_dropped_model(db):
         ]
 
 
-def test_10_a_decision_in_an_old_snapshot_misses_no_table(db):
+def test_17_a_decision_in_an_old_snapshot_misses_no_table(db):
     db.table("t", COLUMNS, ROWS, sources=["iceberg"])
     with db.session() as steward:
         steward.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
@@ -369,7 +369,7 @@ def test_10_a_decision_in_an_old_snapshot_misses_no_table(db):
         assert steward.error("SELECT weir.deny('iceberg.t')").sqlstate == "40001"
 
 
-def test_10_superseded_rows_need_a_review(clickhouse, tmp_name):
+def test_17_superseded_rows_need_a_review(clickhouse, tmp_name):
     team, db = clickhouse, clickhouse.db
     db.clickhouse(
         f"CREATE TABLE {tmp_name} (id Int32, v String) ENGINE ReplacingMergeTree ORDER BY id"
@@ -387,7 +387,7 @@ def test_10_superseded_rows_need_a_review(clickhouse, tmp_name):
     assert team.sees("twin", "v") == ["[redacted]"]
 
 
-def test_10_so_does_another_snapshot_or_branch(tables, tmp_name):
+def test_17_so_does_another_snapshot_or_branch(tables, tmp_name):
     with tables.trial({"search_path": "iceberg"}):
         team = Team(tables, "iceberg")
         team.source_table(tmp_name)
@@ -501,7 +501,7 @@ def test_ungovern_leaves_no_claim_but_models_still_inherit(db):
     assert db.rows(claims) == [(4, 1, 3)]
 
 
-def test_10_an_approval_keeps_a_nested_class_beneath_an_early_none(team, tmp_name):
+def test_17_an_approval_keeps_a_nested_class_beneath_an_early_none(team, tmp_name):
     db = team.db
     if team.source == "iceberg":
         data = pa.table({"note": [{"plan": CANARY}]})

@@ -85,7 +85,7 @@ def grown(db, kind, tmp_name):
     return table
 
 
-def test_a_whole_value_leaves_it_out_and_no_condition_sees_it(db, grown):
+def test_18_a_whole_value_leaves_it_out_and_no_condition_sees_it(db, grown):
     conditions = [
         f"doc @> '{json.dumps(NEW)}'",
         f"doc::text LIKE '%{CANARY}%'",
@@ -112,12 +112,12 @@ def test_a_whole_value_leaves_it_out_and_no_condition_sees_it(db, grown):
         assert db.value(known) == 121, way
 
 
-def test_there_is_no_notice_while_nothing_is_left_out(db, kind, tmp_name):
+def test_18_there_is_no_notice_while_nothing_is_left_out(db, kind, tmp_name):
     table, reader = Table(db, kind, tmp_name, [KNOWN] * 3), db.session(db.reader)
     assert (table.last(reader), reader.notices) == (KNOWN, [])
 
 
-def test_a_scan_queues_it_and_approval_shows_it(db, grown):
+def test_18_a_scan_queues_it_and_approval_shows_it(db, grown):
     rare = {"sku-123": "1"}
     grown.add(KNOWN | NEW | rare)
     db.run(f"SELECT weir.scan('{grown.name}')")
@@ -136,12 +136,12 @@ def test_a_scan_queues_it_and_approval_shows_it(db, grown):
         "classify('{}', 'doc.colour', 'none')",
     ],
 )
-def test_each_way_to_open_it(db, grown, decision):
+def test_18_each_way_to_open_it(db, grown, decision):
     db.run(f"SELECT weir.{decision.format(grown.name)}")
     assert grown.last() == KNOWN | NEW
 
 
-def test_a_personal_key_in_a_small_table_closes_nothing_else(db, kind, tmp_name):
+def test_18_a_personal_key_in_a_small_table_closes_nothing_else(db, kind, tmp_name):
     table = Table(db, kind, tmp_name, [KNOWN] * 3)
     table.add(*[KNOWN | {"email": f"{CANARY}{n}@gmail.com"} for n in range(200)])
     assert table.last() == KNOWN
@@ -152,7 +152,7 @@ def test_a_personal_key_in_a_small_table_closes_nothing_else(db, kind, tmp_name)
     assert table.last() == {"plan": "pro", "email": "[redacted]"}
 
 
-def test_a_grant_of_one_class_does_not_show_a_new_key(db, kind, tmp_name):
+def test_18_a_grant_of_one_class_does_not_show_a_new_key(db, kind, tmp_name):
     docs = [{"email": f"user{n}@gmail.com"} for n in range(30)]
     table, support = Table(db, kind, tmp_name, docs), db.role(f"support_{kind}")
     db.run(f"SELECT weir.grant_pii('{support}', 'email', NULL, 'mail', automatic => true)")
@@ -160,7 +160,7 @@ def test_a_grant_of_one_class_does_not_show_a_new_key(db, kind, tmp_name):
     assert table.last(db.session(support)) == docs[0]
 
 
-def test_the_keys_of_first_rows_are_reviewed_with_them(db, kind, tmp_name):
+def test_18_the_keys_of_first_rows_are_reviewed_with_them(db, kind, tmp_name):
     table = Table(db, kind, tmp_name, [])
     table.add(KNOWN)
     assert table.last() == KNOWN
@@ -170,7 +170,7 @@ def test_the_keys_of_first_rows_are_reviewed_with_them(db, kind, tmp_name):
     assert table.last() == KNOWN
 
 
-def test_objects_in_objects_and_arrays(db, tmp_name):
+def test_18_objects_in_objects_and_arrays(db, tmp_name):
     known = {"cart": {"items": [{"qty": 1}], 'a"b': 1e300}, "tags": {"x": "y"}}
     table = Table(db, "heap", tmp_name, [known] * 3)
     db.run(f"SELECT weir.classify('{table.name}', 'doc.tags', 'none')")
@@ -178,7 +178,7 @@ def test_objects_in_objects_and_arrays(db, tmp_name):
     assert table.last() == {"cart": {"items": [{"qty": {}}, [{}]], 'a"b': 2}, "tags": NEW}
 
 
-def test_keys_that_are_data(db, source, tmp_name):
+def test_18_keys_that_are_data(db, source, tmp_name):
     docs = [{f"sku{n}-{k}": "1" for k in range(20)} for n in range(400)]
     table = Table(db, source, tmp_name, docs)
     own = f"FROM weir.classification c WHERE relation = '{table.name}'::regclass"
@@ -190,14 +190,14 @@ def test_keys_that_are_data(db, source, tmp_name):
     assert table.last() == {"sku9999-1": "1"}
 
 
-def test_such_keys_tell_nothing_of_hidden_rows(db, tmp_name):
+def test_18_such_keys_tell_nothing_of_hidden_rows(db, tmp_name):
     table = Table(db, "iceberg", tmp_name, [{"plan": "pro", f"sku{n}00": "1"} for n in range(60)])
     assert table.last() == {"plan": "pro", "sku5900": "1"}
     db.run(f"SELECT weir.create_row_policy('odd', '{table.name}', '{db.reader}', 'n = 1')")
     assert table.last() == {"plan": "pro"}
 
 
-def test_a_structs_keys_are_in_its_type(db, tmp_name):
+def test_18_a_structs_keys_are_in_its_type(db, tmp_name):
     inner = pa.struct({"size": pa.int32(), "tags": pa.map_(pa.string(), pa.string())})
     schema = pa.schema(
         {"fixed": pa.struct({"a": pa.struct({"b": pa.int32()})}), "mixed": pa.struct({"a": inner})}
@@ -223,7 +223,7 @@ def test_a_structs_keys_are_in_its_type(db, tmp_name):
     )
 
 
-def test_a_reviewed_key_has_the_plan_that_it_has_under_a_stewards_class(db, source, tmp_name):
+def test_18_a_reviewed_key_has_the_plan_that_it_has_under_a_stewards_class(db, source, tmp_name):
     table = Table(db, source, tmp_name, [KNOWN] * 120)
     queries = [
         f"SELECT doc ->> 'plan', count(*) FROM {table.name} WHERE doc ? 'http.method' GROUP BY 1",
@@ -238,7 +238,7 @@ def test_a_reviewed_key_has_the_plan_that_it_has_under_a_stewards_class(db, sour
 
 
 @pytest.mark.parametrize("pushdown", ["on", "off"])
-def test_an_update_does_not_lose_it(db, tmp_name, pushdown):
+def test_18_an_update_does_not_lose_it(db, tmp_name, pushdown):
     table = Table(db, "iceberg", tmp_name, [KNOWN] * 120)
     table.add(KNOWN | NEW)
     with acting(db, db.reader, f"SET LOCAL weir.pushdown = {pushdown}"):
@@ -253,7 +253,7 @@ def test_an_update_does_not_lose_it(db, tmp_name, pushdown):
         assert db.rows(f"SELECT n, doc FROM {table.name} WHERE id = 120") == [(8, KNOWN | NEW)]
 
 
-def test_naming_it_is_refused(db, grown):
+def test_18_naming_it_is_refused(db, grown):
     names = [
         "doc -> 'colour'",
         "doc ->> 'colour'",
@@ -272,7 +272,7 @@ def test_naming_it_is_refused(db, grown):
         assert db.error(query, ["colour"]).sqlstate == "42501"
 
 
-def test_a_copy_does_not_lose_it(db, grown):
+def test_18_a_copy_does_not_lose_it(db, grown):
     for way in every_way(db, db.reader, grown.kind):
         db.run("CREATE TEMP TABLE part (id int, doc jsonb)")
         db.run(f"INSERT INTO part SELECT id, to_jsonb(doc ->> 'plan') FROM {grown.shown}")
@@ -284,7 +284,7 @@ def test_a_copy_does_not_lose_it(db, grown):
             assert "holds keys that are awaiting" in attempt(db, copy).message, f"{way}: {copy}"
 
 
-def test_a_model_stores_it_still_hidden(db, kind, tmp_name):
+def test_18_a_model_stores_it_still_hidden(db, kind, tmp_name):
     table, copy = Table(db, kind, tmp_name, [KNOWN] * 120), f"public.{tmp_name}"
     outputs = {"": "id, doc, doc ->> 'plan' AS plan", "_text": "doc, upper(doc::text) AS text"}
     for suffix, output in outputs.items():
@@ -323,7 +323,7 @@ CART = {"plan": "pro", "cart": {"qty": 1}, "items": [{"qty": 1}]}
         f"doc, doc @> '{json.dumps({'cart': NEW})}'",
     ],
 )
-def test_a_model_computes_nothing_from_a_nested_key(db, tmp_name, output):
+def test_18_a_model_computes_nothing_from_a_nested_key(db, tmp_name, output):
     table = Table(db, "heap", tmp_name, [CART] * 120)
     table.add(CART | {"cart": NEW, "items": [NEW]})
     query = f"SELECT {output} AS taken FROM {table.shown}"
@@ -333,7 +333,7 @@ def test_a_model_computes_nothing_from_a_nested_key(db, tmp_name, output):
 
 
 @pytest.mark.parametrize("pushdown", ["on", "off"])
-def test_a_model_stops_only_for_a_key_in_the_object_that_it_prints(db, tmp_name, pushdown):
+def test_18_a_model_stops_only_for_a_key_in_the_object_that_it_prints(db, tmp_name, pushdown):
     columns = "id Int32, doc Map(String, Map(String, String))"
     db.clickhouse(f"CREATE TABLE {tmp_name} ({columns}) ENGINE MergeTree ORDER BY id")
     add = f"INSERT INTO {tmp_name} SELECT number, map({{}}) FROM numbers(120)"
@@ -350,14 +350,14 @@ def test_a_model_stops_only_for_a_key_in_the_object_that_it_prints(db, tmp_name,
     assert "holds keys that are awaiting" in str(session.error(run))
 
 
-def test_a_repeated_key_hides_nothing(db, tmp_name):
+def test_18_a_repeated_key_hides_nothing(db, tmp_name):
     db.run(f"""CREATE TABLE heap.{tmp_name} AS SELECT '{{"a": 1}}'::json AS doc""")
     db.run(f"SELECT weir.govern('heap.{tmp_name}'), weir.approve('heap.{tmp_name}')")
     db.run(f"""UPDATE heap.{tmp_name} SET doc = '{{"a": {json.dumps(NEW)}, "a": 2}}'""")
     assert db.value(f"SELECT doc::text FROM heap.{tmp_name}_governed") == '{"a":{},"a":2}'
 
 
-def test_an_inherited_class_decides_on_no_key(db, tmp_name):
+def test_18_an_inherited_class_decides_on_no_key(db, tmp_name):
     known = {"email": "ada@gmail.com"}
     table, model = Table(db, "iceberg", tmp_name, [known] * 120), f"public.{tmp_name}"
     support = db.role("support_of_model")
@@ -398,7 +398,7 @@ def assert_waits(db, source, table, known, whole):
 
 
 @pytest.mark.parametrize("stored", ["JSON", "JSON(max_dynamic_paths = 1)", "JSON(a.x Int64)"])
-def test_a_clickhouse_json_column(db, tmp_name, stored):
+def test_18_a_clickhouse_json_column(db, tmp_name, stored):
     db.clickhouse(f"CREATE TABLE {tmp_name} (id Int32, v {stored}) ENGINE MergeTree ORDER BY id")
     known, whole = {"a": {"x": 1}}, {"a": {"x": 1, "y": "teal"}, "b": "teal"}
     add = f"INSERT INTO {tmp_name} FORMAT JSONEachRow "
@@ -409,7 +409,7 @@ def test_a_clickhouse_json_column(db, tmp_name, stored):
     assert_waits(db, "clickhouse", f"clickhouse.{tmp_name}", known, whole)
 
 
-def test_an_iceberg_variant(db, tmp_name):
+def test_18_an_iceberg_variant(db, tmp_name):
     fields = [writer.column(1, "id", "long"), writer.column(2, "v", "variant")]
     table, name = (
         writer.Table(f"{db.directory}/{tmp_name}", fields, version=3),
@@ -428,7 +428,7 @@ def test_an_iceberg_variant(db, tmp_name):
     assert_waits(db, "iceberg", name, {"a": 1}, {"a": 1, "b": "teal"})
 
 
-def test_an_iceberg_branch(db, tmp_name):
+def test_18_an_iceberg_branch(db, tmp_name):
     schema = pa.schema({"id": pa.int32(), "v": pa.map_(pa.string(), pa.string())})
     stored, name = db.catalog.create_table((db.name, tmp_name), schema), f"iceberg.{tmp_name}"
     known, whole = {"a": "1"}, {"a": "1", "b": "teal"}
@@ -440,7 +440,7 @@ def test_an_iceberg_branch(db, tmp_name):
     assert_waits(db, "iceberg", name, known, whole)
 
 
-def test_a_function_in_a_model_gets_no_carried_key(db, tmp_name):
+def test_18_a_function_in_a_model_gets_no_carried_key(db, tmp_name):
     table, model = Table(db, "iceberg", tmp_name, [KNOWN] * 3), f"public.{tmp_name}"
     db.run(
         f"CREATE FUNCTION {model}() RETURNS text LANGUAGE plpgsql STABLE AS"
@@ -453,7 +453,7 @@ def test_a_function_in_a_model_gets_no_carried_key(db, tmp_name):
     assert "holds keys that are awaiting" in str(db.error(f"CALL weir.run('{model}')"))
 
 
-def test_a_write_does_not_pass_over_it(db, grown):
+def test_18_a_write_does_not_pass_over_it(db, grown):
     """The condition holds for the row only because its key is left out."""
     for way in every_way(db, db.reader, grown.kind):
         db.run("CREATE TEMP TABLE kept AS SELECT generate_series(0, 120) AS id")
@@ -464,7 +464,7 @@ def test_a_write_does_not_pass_over_it(db, grown):
         assert attempt(db, delete.replace("{}", json.dumps(KNOWN))).sqlstate is None, way
 
 
-def test_a_copy_of_an_objects_text_does_not_lose_it(db, tmp_name):
+def test_18_a_copy_of_an_objects_text_does_not_lose_it(db, tmp_name):
     table = Table(db, "heap", tmp_name, [CART] * 120)
     table.add(CART | {"cart": NEW})
     for way in every_way(db, db.reader, "heap"):
