@@ -41,7 +41,7 @@ def terminate_with_files(scene, count, fault):
         session.run("BEGIN")
         for _ in range(count):
             session.run("INSERT INTO rest VALUES (1, 'a'); SELECT FROM rest LIMIT 1")
-        scene.proxy.arm(fault, "store", "elete")
+        scene.proxy.arm(fault, "store", "DELETE")
         started = time.monotonic()
         scene.db.run(f"SELECT pg_terminate_backend({session.pid})")
         wait_until(lambda: not Path(f"/proc/{session.pid}").exists(), "the backend's exit")

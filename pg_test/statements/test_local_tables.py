@@ -220,7 +220,8 @@ def test_explain_shows_no_join_key_from_behind_a_view(db):
         CREATE TABLE secret AS SELECT 777123 AS id; ANALYZE secret;
         CREATE VIEW matches AS SELECT 1 AS one FROM secret JOIN clickhouse.t USING (id);
         GRANT SELECT ON matches TO {reader}""")
-    assert "777123" in db.plan("TABLE matches", "ANALYZE")
+    assert "_values_1" in db.plan("TABLE matches", "ANALYZE")
     shown = db.session(reader).plan("TABLE matches", "ANALYZE")
     assert "Remote SQL" in shown
     assert "777123" not in shown
+    assert "_values_1" not in shown
