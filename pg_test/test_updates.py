@@ -34,6 +34,7 @@ CREATE FOREIGN TABLE t (id int, org int, email text) SERVER lake OPTIONS (create
 SELECT weir.classify('t', 'email', 'email'), weir.classify('t', 'org', 'tenant'), weir.approve('t');
 SELECT weir.grant_all_rows('postgres', 'tenant');
 INSERT INTO t VALUES (1, 1, 'a@example.com'), (2, 2, 'b@example.com');
+SELECT weir.scan('t');
 SELECT weir.revoke_all_rows('postgres', 'tenant'), weir.grant_rows('postgres', 'tenant', '1');
 SELECT weir.define_term('ARR', 'Yearly revenue'), weir.annotate('t', terms => '{{ARR}}');
 SELECT weir.define_model('mart.m', 'lake', 'SELECT 1 AS n');
@@ -215,6 +216,9 @@ def test_pg_upgrade_keeps_every_row_and_policy(db):
             session.run("CREATE TABLE live AS SELECT id FROM t; SELECT weir.govern('live')")
             session.run("SELECT weir.create_views('public')")
             session.run("CALL weir.run('mart.m')")
+        # Ends any worker that is still storing a scan.
+        old.restart()
+        with Session(old.connect()) as session:
             before, columns = stored_rows(session)
         old.stop()
         new.stop()

@@ -128,8 +128,6 @@ def test_16_every_place_where_a_condition_stands(db):
         "SELECT customer_id FROM e EXCEPT TABLE ids",
         "SELECT count(*) OVER (ROWS (SELECT count(*) FROM e WHERE body > '') PRECEDING) FROM ids",
         "SELECT * FROM ids TABLESAMPLE bernoulli ((SELECT count(*) FROM e WHERE body > ''))",
-        "CREATE COLLATION caseless (provider = icu, locale = '@colStrength=secondary',"
-        " deterministic = false); SELECT FROM c JOIN live ON c.code = live.code COLLATE caseless",
         "SELECT * FROM (SELECT body LIKE 'e%' AS is_export FROM e) s WHERE is_export",
         "SELECT * FROM e, LATERAL (SELECT FROM ids WHERE ids.id = e.customer_id) i",
         "SELECT * FROM e, lower(body) b WHERE b = 'x'",
@@ -151,6 +149,17 @@ def test_16_every_place_where_a_condition_stands(db):
         " SELECT * FROM f() WHERE customer_id = 7",
         "DO $$ DECLARE n int := 7; BEGIN PERFORM FROM e WHERE customer_id = n; END $$",
     )
+
+
+def test_16_hashes_do_not_keep_a_collation_s_looser_equality(db):
+    if not db.cluster.has_icu:
+        pytest.skip("this Postgres was built without ICU")
+    db.run(
+        "CREATE COLLATION caseless"
+        " (provider = icu, locale = '@colStrength=secondary', deterministic = false)"
+    )
+    joined = "SELECT FROM c JOIN live ON c.code = live.code COLLATE caseless"
+    assert_refused(db, joined, "cannot test masked values")
 
 
 def test_16_what_is_only_shown_is_allowed(db):
