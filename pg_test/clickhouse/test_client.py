@@ -278,6 +278,8 @@ def test_clickhouses_rewrites_change_no_answer(db, proxy, readonly):
         "SELECT min(CASE WHEN quantity < 5 THEN NULL ELSE amount END) FROM u GROUP BY quantity",
         "SELECT DISTINCT 3 FROM u",
         "SELECT DISTINCT true, -1 FROM u",
+        "SELECT DISTINCT 1 FROM u JOIN u v ON u.quantity = v.n WHERE v.quantity > 0",
+        "SELECT right(n::text, -1), right(n::text, -3), right(n::text, 1) FROM u",
         "SELECT count(*) FROM u WHERE quantity > 9 GROUP BY quantity IS NULL AND false",
         f"SELECT {remainders}, amount * -1 % 0.04 FROM u GROUP BY n, quantity, amount",
         "SELECT count(*) FROM u WHERE n % -4 = -1",

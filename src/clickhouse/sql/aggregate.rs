@@ -98,6 +98,9 @@ impl Writer {
         };
         let fault = first_fault(row_faults).map(|fault| format!("ifNull({fault}, -1)"));
         let having = fault.iter().flat_map(|fault| (0..self.faults.len()).map(|number| throw(fault, number)));
+        // Release 24.8 gives constant keys a group even when a join has no rows.
+        let is_constant = !keys.is_empty() && keys.iter().all(|(_, key)| key.columns().is_empty());
+        let having = having.chain(is_constant.then(|| "count() > 0".to_owned()));
         Ok(Select { cells, groups: Some(groups), having: having.collect(), fault: None, ..input })
     }
 

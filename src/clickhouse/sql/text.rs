@@ -54,9 +54,11 @@ fn of_text(function: &Function, args: &[Expr], terms: &[String]) -> Option<Term>
         }
         Function::Left => format!("leftUTF8({text}, toInt64({}))", integer_at(1)?),
         // For this one count, Postgres's negation wraps.
-        Function::Right => {
-            format!("rightUTF8({text}, toInt64({}))", integer_at(1).filter(|&n| n > i32::MIN.into())?)
-        }
+        Function::Right => match integer_at(1).filter(|&count| count > i32::MIN.into())? {
+            // Release 24.8 ignores a negative count.
+            count @ ..0 => format!("substringUTF8({text}, {})", 1 - count),
+            count => format!("rightUTF8({text}, toInt64({count}))"),
+        },
         Function::Replace if !text_at(1)?.is_empty() => {
             format!("replaceAll({text}, {}, {})", terms[1], string(text_at(2)?))
         }
