@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use std::ptr::null_mut;
 use std::rc::Rc;
 
-use pgrx::pg_sys::{self, Datum, ParamListInfo};
+use pgrx::pg_sys::{self, ParamListInfo};
 
 use crate::pg::executor::evaluate;
 use crate::pg::tree::{SqlType, Tree};
-use crate::pg::{sql, types};
+use crate::pg::{datum, sql, types};
 
 pub struct Given {
     params: ParamListInfo,
@@ -40,39 +40,15 @@ impl Given {
             let context = pg_sys::CreateStandaloneExprContext();
             (*context).ecxt_param_list_info = self.params;
             let state = pg_sys::ExecInitExpr(pg_sys::expression_planner(node.copy().ptr()), null_mut());
-            let values = match (evaluate(state, context), element) {
-                (Some(array), Some(element)) => elements(array, element),
-                (value, _) => Vec::from_iter(value),
-            };
-            let printed = || values.into_iter().filter_map(print).collect();
+            let value = evaluate(state, context);
+            let items = SqlType::plain(ty).constant(value).get().and_then(|array| datum::elements(array));
+            let values = items.map_or_else(|| vec![value], |(_, items)| items);
+            let printed = || values.into_iter().flatten().filter_map(print).collect();
             let is_bytes = element.unwrap_or(ty) == pg_sys::BYTEAOID;
             let texts =
                 if is_bytes { sql::with_settings(&[(c"bytea_output", c"hex")], printed) } else { printed() };
             pg_sys::FreeExprContext(context, true);
             texts
         }
-    }
-}
-
-/// # Safety
-/// The datum must be an array of that type.
-unsafe fn elements(array: Datum, ty: pg_sys::Oid) -> Vec<Datum> {
-    let (mut length, mut by_value, mut alignment) = (0, false, 0);
-    let (mut values, mut nulls, mut count) = (null_mut(), null_mut(), 0);
-    // SAFETY: the caller's promise. Both results have `count` members.
-    unsafe {
-        pg_sys::get_typlenbyvalalign(ty, &mut length, &mut by_value, &mut alignment);
-        let array = pg_sys::pg_detoast_datum(array.cast_mut_ptr()).cast();
-        pg_sys::deconstruct_array(
-            array,
-            ty,
-            length.into(),
-            by_value,
-            alignment,
-            &mut values,
-            &mut nulls,
-            &mut count,
-        );
-        (0..count as usize).filter(|at| !*nulls.add(*at)).map(|at| *values.add(at)).collect()
     }
 }
